@@ -1,0 +1,1 @@
+"""Image restoration and radio codecs, from a workstation to a Jetson."""
