@@ -42,7 +42,7 @@ class Backend(ABC):
         elif array.dtype != np.uint8 or array.ndim != 3:
             raise EdgesrError(f"Expected a uint8 HxWx3 picture, not {array.dtype} {array.shape}.")
         else:
-            self._check_shape((1, array.shape[2]) + array.shape[:2])  # noqa: RUF005
+            self._check_shape((1, array.shape[2], *array.shape[:2]))
         return self._run(array, pictures, self.graph.output.is_picture, lap or no_lap)
 
     def infer_tensor(self, tensor: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ class Backend(ABC):
     def _non_finite(self) -> NonFiniteOutput:
         return NonFiniteOutput(
             f"{self.graph.onnx} gave NaN or infinity on {self.description}. "
-            "If `--backend cpu` does not, FP16 overflowed; otherwise the model or input is at fault."
+            "On TensorRT, try `build --fp32`; otherwise the model or its input is at fault."
         )
 
     def __enter__(self) -> "Backend":

@@ -12,7 +12,7 @@ from ..limits import parse_size
 MODEL = typer.Argument(
     ...,
     metavar="MODEL",
-    help="A bundle folder or .onnx file; on a workstation also a model's name or .safetensors file.",
+    help="A bundle folder or .onnx file; on a workstation also a name or .safetensors file.",
 )
 BACKEND = typer.Option(
     "auto", "--backend", help="auto, tensorrt, cuda or cpu. The last two are ONNX Runtime."

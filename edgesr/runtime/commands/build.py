@@ -1,0 +1,27 @@
+"""`build`: TensorRT engines for this machine."""
+
+from pathlib import Path
+
+import typer
+
+from ..bundle import read_bundle
+from .options import JSON, print_json
+
+BUNDLE = typer.Argument(..., metavar="BUNDLE", help="A bundle folder, or a fixed-size .onnx file.")
+
+
+def build(
+    bundle: Path = BUNDLE,
+    fp32: bool = typer.Option(False, "--fp32", help="Build in FP32: slower, but cannot overflow."),
+    force: bool = typer.Option(False, "--force", help="Build even if the engines are up to date."),
+    as_json: bool = JSON,
+) -> None:
+    """Build and check TensorRT engines for this machine."""
+    from ..engines import build_engines
+    from ..telemetry import board_name
+
+    reports = build_engines(read_bundle(bundle), allow_rtx=not board_name(), force=force, fp32=fp32)
+    if as_json:
+        print_json({"engines": [report._asdict() for report in reports]})
+    else:
+        typer.echo("\n".join(str(report) for report in reports))
