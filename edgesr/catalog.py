@@ -1,0 +1,32 @@
+"""Finding the shipped recipes and weights by name. Cheap to import."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from edgesr.runtime.errors import EdgesrError
+
+FOLDER = Path(str(files("edgesr.models") / "__init__.py")).parent
+
+
+def shipped(suffix: str) -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob(f"*{suffix}"))
+
+
+def find_recipe(name: str | Path) -> Path:
+    return _find(str(name), ".toml", "recipe")
+
+
+def find_weights(name: str | Path) -> Path:
+    if name in shipped(".toml") and name not in shipped(".safetensors"):
+        raise EdgesrError(f"{name} is a recipe without weights. Make some: edgesr train {name} ...")
+    return _find(str(name), ".safetensors", "model")
+
+
+def _find(name: str, suffix: str, kind: str) -> Path:
+    if name in shipped(suffix):
+        return FOLDER / f"{name}{suffix}"
+    if Path(name).is_file():
+        return Path(name)
+    raise EdgesrError(
+        f"{name} is not a {kind}. Give a {suffix} file or one of: {', '.join(shipped(suffix))}."
+    )

@@ -1,0 +1,1 @@
+"""The picture channel (DCDM) and the symbol channel."""

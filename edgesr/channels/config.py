@@ -1,0 +1,71 @@
+"""Descriptions of links. A (low, high) range is drawn from uniformly, once a picture."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _ordered(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] > span[1]:
+        raise ValueError("the low end must come first")
+    return span
+
+
+def _shares(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] < 0 or span[1] >= 1:
+        raise ValueError("must be a share from 0 to below 1, such as 0.05 for 5%")
+    return span
+
+
+Span = Annotated[
+    tuple[float, float],
+    BeforeValidator(lambda value: (value, value) if isinstance(value, int | float) else value),
+    AfterValidator(_ordered),
+]
+ShareSpan = Annotated[Span, AfterValidator(_shares)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fading = Literal["none", "rayleigh", "rayleigh-blind"]
+
+
+class _Link(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class PictureLink(_Link):
+    k_db: Span | None = None
+    """Rician K factor; -inf is Rayleigh, and None no fading."""
+    snr_db: Span | None = None
+    loss: ShareSpan = (0.0, 0.0)
+    """Probability that a block is lost."""
+    blocks: list[Literal[8, 16]] = Field([8, 16], min_length=1)
+    clean_share: Share = 0.0
+    """Pictures that pass untouched."""
+    skip_share: Share = 0.0
+    """Of the rest, those spared each kind of damage, drawn for each kind."""
+    learnable: bool = False
+    """Whether the channel learns in stage two."""
+
+
+class SymbolLink(_Link):
+    snr_db: Span = (-5.0, 20.0)
+    """Mean symbol power over complex noise variance, before fading."""
+    fading: Fading = "none"
+    """One gain a picture: equalised from pilots, or left in as in the paper's eq. 8."""
+    loss: ShareSpan = (0.0, 0.0)
+    """Probability that a packet is erased."""
+    lossless_share: Share = 0.0
+    """Pictures that lose no packet."""
+
+
+def _preset(k_db: float, snr_db: float, loss: float, block: Literal[8, 16]) -> PictureLink:
+    return PictureLink(
+        k_db=(k_db, k_db), snr_db=(snr_db, snr_db), loss=(loss, loss), blocks=[block]
+    )
+
+
+PRESETS = {
+    "clean": PictureLink(),
+    "mild": _preset(20, 30, 0.01, 8),
+    "moderate": _preset(15, 20, 0.05, 8),
+    "severe": _preset(10, 10, 0.10, 16),
+}

@@ -1,0 +1,1 @@
+"""CASR-Net, CBJSCC, their configs and model files."""

@@ -1,0 +1,130 @@
+"""CASR-Net: restores and upscales a picture that the link damaged (paper, section 2.3)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from edgesr.networks.config import HEADS, CASRConfig
+from edgesr.networks.holes import Filled, fill_holes
+from edgesr.networks.layers import (
+    Trunk,
+    conv,
+    damped,
+    neighbourhood_attention,
+    shrink,
+    shuffle_to_rgb,
+)
+
+EMBEDDING = 64
+SQUEEZE = 16
+
+
+class CSFE(nn.Module):
+    """Channel state feature extractor: a picture to a [batch, 64] embedding."""
+
+    def __init__(self, widths: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(
+            conv(inputs, outputs, 3, stride=2)
+            for inputs, outputs in zip((4, *widths), widths, strict=False)
+        )
+        self.hidden = nn.Linear(widths[-1], EMBEDDING)
+        self.out = nn.Linear(EMBEDDING, EMBEDDING)
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self.convs:
+            features = F.relu(layer(features))
+        pooled = F.adaptive_avg_pool2d(features, 1).flatten(1)
+        return self.out(F.relu(self.hidden(pooled))).tanh()
+
+
+class ModulatedBlock(nn.Module):
+    """A residual channel-attention block, then dynamic feature modulation (eq. 10)."""
+
+    def __init__(self, width: int, inner: int) -> None:
+        super().__init__()
+        self.first = conv(width, inner, 3)
+        self.second = conv(inner, width, 3)
+        self.squeeze = nn.Linear(width, SQUEEZE)
+        self.excite = damped(nn.Linear(SQUEEZE, width))
+        self.gamma = damped(nn.Linear(EMBEDDING, width))
+        self.beta = damped(nn.Linear(EMBEDDING, width))
+
+    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        residual = self.second(F.relu(self.first(features)))
+        pooled = F.adaptive_avg_pool2d(residual, 1).flatten(1)
+        attention = self.excite(F.relu(self.squeeze(pooled))).sigmoid()
+        features = features + residual * attention[:, :, None, None]
+        gamma, beta = 1 + self.gamma(embedding), self.beta(embedding)
+        return features * gamma[:, :, None, None] + beta[:, :, None, None]
+
+
+class DSCA(nn.Module):
+    """Deep queries attend to shallow keys and values (eq. 11), within a window."""
+
+    def __init__(self, deep: int, shallow: int, stride: int, window: int) -> None:
+        super().__init__()
+        self.stride, self.window = stride, window
+        width = max(deep // 2 // HEADS, 1) * HEADS
+        self.query = conv(deep, width)
+        self.key = conv(shallow, width)
+        self.value = conv(shallow, width)
+        self.out = damped(conv(width, deep))
+
+    def forward(self, deep: Tensor, shallow: Tensor) -> Tensor:
+        pooled = shrink(shallow, self.stride)
+        padded = F.pad(pooled, [self.window // 2] * 4)
+        keys, values = self.key(padded), self.value(padded)
+        return deep + self.out(neighbourhood_attention(self.query(deep), keys, values, self.window))
+
+
+def _interpolator(scale: int) -> nn.Conv2d:
+    """A 3x3 layer that starts as quadratic interpolation, once its output is shuffled."""
+    at = (torch.arange(scale) + 0.5) / scale - 0.5
+    taps = torch.stack([at * (at - 1) / 2, 1 - at * at, at * (at + 1) / 2], 1)
+    kernels = torch.einsum("oc,iy,jx->oijcyx", torch.eye(3), taps, taps)
+    layer = nn.Conv2d(3, 3 * scale**2, 3)
+    layer.weight.data.copy_(kernels.flatten(0, 2))
+    return damped(layer, gain=1.0)
+
+
+class CASRNet(nn.Module):
+    """[batch, 3, H, W] RGB in 0..1, of any size, to the same at `scale` times the size."""
+
+    def __init__(self, config: CASRConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.scale = config.scale
+        self.stride = 2 ** (len(config.stages) - 1)
+        width, deep = config.stages[0].width, config.stages[-1].width
+        self.csfe = CSFE(config.csfe_widths)
+        self.stem = nn.Conv2d(4, width, 3)
+        # Zero-mean kernels see detail from the first step, where brightness would drown it.
+        self.stem.weight.data -= 0.9 * self.stem.weight.data.mean((2, 3), keepdim=True)
+        damped(self.stem, gain=2.0)
+        self.trunk = Trunk(config.stages, ModulatedBlock)
+        self.dsca = DSCA(deep, width, self.stride, config.attention_window)
+        self.tail = conv(width, config.tail_width, 3) if config.tail_width else None
+        self.detail = damped(conv(config.tail_width or width, 3 * self.scale**2), gain=0.02)
+        self.base = _interpolator(self.scale)
+
+    def forward(self, picture: Tensor) -> Tensor:
+        holes = fill_holes(picture)
+        subpixels, _ = self.restore(holes)
+        return shuffle_to_rgb(subpixels.clamp(0, 1) * holes.lit, self.scale)
+
+    def restore(self, holes: Filled) -> tuple[Tensor, Tensor]:
+        """The learned part: [batch, 3 * scale^2, H, W] subpixels, and the CSFE embedding."""
+        filled, lost, _ = holes
+        inputs = torch.cat([filled * 4 - 2, lost], 1)
+        embedding = self.csfe(inputs)
+        shallow = self.stem(F.pad(inputs, [1] * 4, "replicate"))
+        features = self.trunk(shallow, lambda deep: self.dsca(deep, shallow), embedding)
+        if self.tail is not None:
+            features = F.relu(self.tail(features))
+        return self.base(F.pad(filled, [1] * 4, "replicate")) + self.detail(features), embedding
+
+    def fixed_layers(self) -> list[nn.Module]:
+        """Layers whose output width is part of an interface, and is never pruned."""
+        attention = [self.dsca.query, self.dsca.key, self.dsca.value]
+        return [self.detail, self.base, self.csfe.out, *attention]

@@ -1,0 +1,55 @@
+"""Telling lost blocks from true black, and a first smooth fill. Nothing here is learned."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from edgesr.networks.layers import resize_like, shrink
+
+BLOCK = 8
+# A zero square of this many blocks a side is too large to be chance loss.
+BLACK_BLOCKS = 5
+
+
+class Filled(NamedTuple):
+    picture: Tensor
+    """[batch, 3, H, W] with the lost blocks filled."""
+    lost: Tensor
+    """[batch, 1, H, W], 1 in lost blocks."""
+    lit: Tensor
+    """[batch, 1, H, W], 0 where the scene itself is black."""
+
+
+def _dilate(mask: Tensor, side: int) -> Tensor:
+    return F.max_pool2d(mask, side, 1, side // 2)
+
+
+def _close(mask: Tensor, side: int) -> Tensor:
+    """Keep only the zeros that belong to a zero square of this side."""
+    return 1 - _dilate(1 - _dilate(mask, side), side)
+
+
+def _lost_pixels(nonzero: Tensor) -> Tensor:
+    blocks = F.max_pool2d(nonzero, BLOCK, ceil_mode=True)
+    outside_bars = blocks.amax(3, keepdim=True) * blocks.amax(2, keepdim=True)
+    lost = (1 - blocks) * outside_bars * _close(blocks, BLACK_BLOCKS)
+    return F.interpolate(lost, scale_factor=BLOCK)[:, :, : nonzero.shape[2], : nonzero.shape[3]]
+
+
+def fill_holes(picture: Tensor) -> Filled:
+    """Fill a [batch, 3, H, W] picture in 0..1 from a pyramid of masked means."""
+    nonzero = (picture.amax(1, keepdim=True) * 512).clamp(0, 1)
+    lost = _lost_pixels(nonzero)
+    # `nonzero` is filled like a colour: a zero block amid black pixels comes out as black.
+    levels = [(torch.cat([picture, nonzero], 1), lost)]
+    for _ in range(4):
+        sums, missing = (shrink(maps, 2) for maps in levels[-1])
+        levels.append((sums, missing))
+    sums, missing = (F.avg_pool2d(maps, 3, 1, 1, count_include_pad=False) for maps in levels[-1])
+    filled = sums / (1 - missing).clamp(0.01, 1)
+    for sums, missing in reversed(levels):
+        filled = sums + missing * resize_like(filled, sums)
+    lit = (filled[:, 3:] * 8 - 3).clamp(0, 1)
+    return Filled(filled[:, :3], lost, _close(lit, 3))

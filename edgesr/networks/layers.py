@@ -1,0 +1,105 @@
+"""Pieces that both families share. Feature maps are [batch, channel, height, width]."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from edgesr.networks.config import HEADS, Stage
+
+L = TypeVar("L", nn.Conv2d, nn.Linear)
+
+
+def conv(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def damped(layer: L, gain: float = 0.1, bias: float = 0.0) -> L:
+    """Shrink a branch's last layer, so that training starts near the identity."""
+    assert layer.bias is not None
+    layer.weight.data.mul_(gain)
+    layer.bias.data.fill_(bias)
+    return layer
+
+
+def resize_like(features: Tensor, other: Tensor, mode: str = "bilinear") -> Tensor:
+    return F.interpolate(features, size=other.shape[2:], mode=mode)
+
+
+def shrink(features: Tensor, factor: int) -> Tensor:
+    """Means of squares, cut short at the edges. ONNX Runtime is fast for this form alone."""
+    return F.avg_pool2d(features, factor, ceil_mode=True, count_include_pad=False)
+
+
+def shuffle_to_rgb(subpixels: Tensor, scale: int) -> Tensor:
+    """Pixel shuffle from [batch, 3 * scale^2, H, W]."""
+    if not torch.onnx.is_in_onnx_export():
+        return F.pixel_shuffle(subpixels, scale)
+    # Two swaps of one axis each take ONNX Runtime a third of the time of DepthToSpace.
+    height, width = subpixels.shape[2:]
+    rows = subpixels.reshape(3 * scale, scale, -1).transpose(1, 2).reshape(3, scale, height, -1)
+    return rows.transpose(1, 2).reshape(1, 3, height * scale, width * scale)
+
+
+def neighbourhood_attention(
+    query: Tensor, keys: Tensor, values: Tensor, window: int, offsets: Tensor | None = None
+) -> Tensor:
+    """Multi-head attention of each position over the window around it, at linear cost.
+
+    Keys and values come padded by window // 2 a side. Shifted slices stand in for unfold,
+    which TensorRT lacks and which needs `window` times the memory. `offsets`,
+    [1, depth of a head, window, window], is added to the key at each place in the window.
+    """
+    depth = int(query.shape[1]) // HEADS
+
+    def shifts(maps: Tensor, axis: int) -> list[Tensor]:
+        before = (slice(None),) * axis
+        return [maps[(*before, slice(i, i + 1 - window or None))] for i in range(window)]
+
+    def by_head(maps: Tensor) -> Tensor:
+        return maps.reshape(-1, depth, 1, maps.shape[2], maps.shape[3])
+
+    def rows(maps: Tensor) -> list[Tensor]:
+        return shifts(torch.cat(shifts(by_head(maps), 4), 2), 3)  # each [.., depth, window, H, W]
+
+    scaled = by_head(query * depth**-0.5)
+    key_rows = rows(keys)
+    if offsets is not None:
+        key_rows = [row + offsets[:, :, i, :, None, None] for i, row in enumerate(key_rows)]
+    scores = torch.cat([(scaled * row).sum(1, keepdim=True) for row in key_rows], 2)
+    weights = scores.softmax(2).split(window, 2)
+    parts = [weight * row for weight, row in zip(weights, rows(values), strict=True)]
+    return sum(parts[1:], parts[0]).sum(2).reshape(query.shape)
+
+
+class Trunk(nn.Module):
+    """A U of blocks that takes any size. `middle` works on the coarsest features."""
+
+    def __init__(self, stages: list[Stage], block: Callable[[int, int], nn.Module]) -> None:
+        super().__init__()
+        stage, *coarser = stages
+        self.down = nn.ModuleList(block(stage.width, inner) for inner in stage.down)
+        self.coarser = Trunk(coarser, block) if coarser else None
+        if coarser:
+            self.reduce = conv(stage.width, coarser[0].width, 3, stride=2)
+            self.expand = conv(coarser[0].width, stage.width)
+        self.up = nn.ModuleList(block(stage.width, inner) for inner in stage.up)
+
+    def forward(
+        self, features: Tensor, middle: Callable[[Tensor], Tensor], *context: Tensor
+    ) -> Tensor:
+        for block in self.down:
+            features = block(features, *context)
+        if self.coarser is None:
+            features = middle(features)
+        else:
+            coarse = self.expand(self.coarser(self.reduce(features), middle, *context))
+            features = features + resize_like(coarse, features, "nearest")
+        for block in self.up:
+            features = block(features, *context)
+        return features

@@ -1,0 +1,184 @@
+"""The one training loop, for both families and for train, distill and fine-tune."""
+
+import copy
+import logging
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+from tqdm import tqdm
+
+from edgesr.channels.dice import Dice
+from edgesr.runtime.errors import EdgesrError
+from edgesr.training.augment import augment
+from edgesr.training.checkpoint import Checkpoint, Progress
+from edgesr.training.devices import agreed, mixed_precision, rank
+from edgesr.training.objectives import Objective
+from edgesr.training.optimizers import make_optimizer, rate_factor
+from edgesr.training.photos import Photos
+from edgesr.training.validation import mean_db, validate
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 60
+LOG_STEPS = 20
+MAX_BAD_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Length:
+    """A run ends at whichever comes first."""
+
+    steps: int | None = None
+    minutes: float | None = None
+
+    def done(self, progress: Progress) -> float:
+        """How far the run has come, from 0 to 1."""
+        by_steps = progress.step / self.steps if self.steps else 0.0
+        by_time = progress.seconds / 60 / self.minutes if self.minutes else 0.0
+        return 1.0 if self.steps == 0 else min(max(by_steps, by_time), 1.0)
+
+    def share(self, part: float) -> "Length":
+        steps = None if self.steps is None else round(self.steps * part)
+        return Length(steps, self.minutes and self.minutes * part)
+
+
+class Trainer:
+    """Trains `objective.network` in place, leaving it with the weights that validated best."""
+
+    def __init__(
+        self, objective: Objective, photos: Photos, folder: Path, identity: dict[str, Any]
+    ) -> None:
+        self.photos, self.folder, self.recipe = photos, folder, objective.recipe
+        self.objective = objective.to(photos.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = objective.network
+        self.average, self.best = copy.deepcopy(self.network), copy.deepcopy(self.network)
+        self.optimizer = make_optimizer(objective.parameters(), self.recipe.optimizer)
+        mixed = self.recipe.schedule.mixed_precision
+        self.precision = mixed_precision(photos.device) if mixed else torch.float32
+        self.scaler = torch.GradScaler(photos.device.type, enabled=self.precision == torch.float16)
+        parts = {"network": self.network, "average": self.average, "best": self.best}
+        modules = nn.ModuleDict({**parts, "channel": objective.channel})
+        self.checkpoint = Checkpoint(
+            folder / "checkpoint.safetensors", identity, modules, self.optimizer
+        )
+        self.progress = self.checkpoint.resume()
+        if agreed(self.progress.step) != self.progress.step:
+            raise EdgesrError(f"{folder} differs between machines. Put --out on a shared disk.")
+        if self.progress.scaler:
+            self.scaler.load_state_dict(self.progress.scaler)
+        self.loss: nn.Module = objective
+        if self.recipe.schedule.compile:
+            objective.compile(dynamic=False)
+        if dist.is_initialized():
+            self.loss = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+        self.bad_steps = 0
+
+    def run(self, length: Length, title: str) -> Progress:
+        from tensorboardX import SummaryWriter
+
+        progress, schedule, first = self.progress, self.recipe.schedule, rank() == 0
+        if progress.step:
+            log.info("Resuming %s from step %d.", title, progress.step)
+        self.photos.crops(progress.step, np.random.default_rng(0))  # loading is not training time
+        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
+        saved, done = time.monotonic(), agreed(length.done(progress))
+        with (
+            SummaryWriter(
+                str(self.folder), write_to_disk=first, purge_step=progress.step + 1
+            ) as board,
+            tqdm(
+                desc=title,
+                total=1.0,
+                initial=done,
+                bar_format=layout,
+                disable=not first,
+                mininterval=2,
+                smoothing=0.02,
+            ) as bar,
+        ):
+            if progress.best_db is None:
+                self._validate(board)  # so that fine-tuning can never leave a model worse
+            while done < 1 and progress.stale < (schedule.patience or math.inf):
+                loss = self._step(done)
+                done = agreed(length.done(progress))
+                if progress.step % LOG_STEPS == 0:
+                    board.add_scalar("loss", loss, progress.step)
+                    board.add_scalar("rate", self.optimizer.param_groups[0]["lr"], progress.step)
+                due = done == 1 or progress.step % schedule.validate_every == 0
+                if due:
+                    self._validate(board)
+                if (
+                    first
+                    and (due or time.monotonic() - saved > CHECKPOINT_SECONDS)
+                    and not self.bad_steps
+                ):
+                    progress.scaler = self.scaler.state_dict()
+                    self.checkpoint.save(progress)
+                    saved = time.monotonic()
+                bar.set_postfix_str(f"step {progress.step}, best {progress.best_db:.2f} dB", False)
+                bar.update(done - bar.n)
+        self.network.load_state_dict(self.best.state_dict())
+        return progress
+
+    def _step(self, done: float) -> float:
+        recipe, progress = self.recipe, self.progress
+        started, cpu_started = time.perf_counter(), time.process_time()
+        rng = np.random.default_rng([self.photos.seed, progress.step, rank()])
+        dice = Dice(int(rng.integers(2**62)), self.photos.device)
+        stage_two = done >= recipe.schedule.stage_two
+        truth = augment(self.photos.crops(progress.step, rng), recipe.data, rng, dice)
+        batch = self.objective.prepare(truth, rng, dice, stage_two)
+        progress.data_seconds += time.perf_counter() - started
+
+        loss = self.loss(batch, stage_two, self.precision)
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.clip_grad_norm_(
+            self.objective.parameters(), recipe.optimizer.clip_norm, foreach=True
+        )
+        if norm.isfinite():
+            self.bad_steps = 0
+            self._update(done)
+        else:
+            self.bad_steps += 1
+        if self.bad_steps >= MAX_BAD_STEPS:
+            raise EdgesrError(
+                f"The loss is not finite at step {progress.step}. Any checkpoint in {self.folder} "
+                "is from before that. Train again with a lower optimizer.learning_rate."
+            )
+        self.scaler.update()
+        progress.step += 1
+        progress.seconds += time.perf_counter() - started
+        progress.cpu_seconds += time.process_time() - cpu_started
+        return loss.item()
+
+    @torch.no_grad()
+    def _update(self, done: float) -> None:
+        recipe, step = self.recipe, self.progress.step
+        for group in self.optimizer.param_groups:
+            group["lr"] = recipe.optimizer.learning_rate * rate_factor(recipe.schedule, step, done)
+        self.scaler.step(self.optimizer)
+        # A short run would otherwise average mostly its first weights.
+        decay = min(recipe.schedule.average, step / (step + 20))
+        torch._foreach_lerp_(
+            list(self.average.parameters()), list(self.network.parameters()), 1 - decay
+        )
+
+    def _validate(self, board: Any) -> None:
+        progress = self.progress
+        scores = agreed(validate(self.average, self.photos.validation))
+        progress.history.append({"step": progress.step, **scores})
+        for name, value in scores.items():
+            board.add_scalar(f"psnr/{name.replace(' ', '_')}", value, progress.step)
+        progress.stale += 1
+        if progress.best_db is None or mean_db(scores) > progress.best_db:
+            progress.best_db, progress.stale = mean_db(scores), 0
+            self.best.load_state_dict(self.average.state_dict())

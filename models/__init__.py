@@ -1,0 +1,1 @@
+"""The shipped recipes and weights, installed as `edgesr.models`."""
