@@ -96,6 +96,11 @@ def tiny_codec(folder, size=None):
     return _bundle(folder, "cbjscc", size, 1, CODEC_STRIDE, CODEC_CHANNELS, graphs)
 
 
+def noise_picture(size):
+    """A seeded uint8 picture of (width, height) whose colours all differ."""
+    return np.random.default_rng(1).integers(0, 256, (size[1], size[0], 3), np.uint8)
+
+
 def edit_manifest(folder, change):
     """Apply `change` to the manifest's dictionary in place, and save it."""
     path = Path(folder) / "manifest.json"

@@ -24,8 +24,11 @@ def run_app(app: typer.Typer) -> None:
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
     try:
         app()
-    except (EdgesrError, OSError) as error:
+    except EdgesrError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        named = f"{error.filename}: {error.strerror}." if error.filename else error
+        sys.exit(f"Error: {named}")
     except MemoryError:
         sys.exit("Error: out of memory. Use a smaller --size or input, or close other programs.")
     except KeyboardInterrupt:

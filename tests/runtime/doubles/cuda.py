@@ -1,0 +1,191 @@
+"""pycuda on the CPU. Kernels are the real source, compiled by g++.
+
+It is as unforgiving as a GPU: every call needs the context to be current in its thread, and queued
+work is not done until the stream is synchronised.
+"""
+
+import ctypes
+import re
+import subprocess
+import tempfile
+import threading
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+PRELUDE = """
+#include <math.h>
+#define __global__ extern "C"
+static struct { int x; } blockIdx, blockDim, threadIdx;
+#define GRID(blocks, threads) for (blockDim.x = threads, blockIdx.x = 0; blockIdx.x < blocks; \\
+    ++blockIdx.x) for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
+"""
+GUARD_BYTES = 4096
+
+
+class Error(Exception):
+    pass
+
+
+class Machine:
+    """The state of the stand-in GPU, for tests to set and to inspect."""
+
+    def __init__(self):
+        self.name, self.capability, self.memory_bytes = "NVIDIA Tegra X1", (5, 3), 4 * 10**9
+        self.has_gpu = True
+        self.faults = set()
+        self.memory, self.streams, self.builds = {}, {}, []
+        self.allocations = self.retained = self.copied_bytes = 0
+        self.violations = []
+        self._thread = threading.local()
+
+    @property
+    def pushed(self):
+        return vars(self._thread).setdefault("stack", [])
+
+    def need_context(self):
+        if not self.pushed:
+            raise Error("invalid device context")
+
+    def view(self, address, dtype=np.uint8):
+        return self.memory[int(address)][:-GUARD_BYTES].view(dtype)
+
+    def released(self, what):
+        if not self.pushed:
+            self.violations.append(f"{what} was destroyed with no context current")
+
+
+@lru_cache(maxsize=None)  # noqa: UP033 (Python 3.6)
+def compile_for_cpu(source):
+    launchers = ""
+    for name, parameters in re.findall(r"__global__ void (\w+)\((.*?)\)", source, re.DOTALL):
+        names = ", ".join(re.findall(r"(\w+)\s*(?:,|$)", parameters))
+        launchers += (
+            f"__global__ void launch_{name}(int blocks, int threads, {parameters})"
+            f"{{ GRID(blocks, threads) {name}({names}); }}\n"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        library = str(Path(folder, "kernels.so"))
+        command = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
+        subprocess.run(command, input=(PRELUDE + source + launchers).encode(), check=True)
+        return ctypes.CDLL(library)
+
+
+def module(name, **members):
+    made = ModuleType(name)
+    vars(made).update(members)
+    return made
+
+
+def make_pycuda(machine):
+    class Context:
+        valid = True
+
+        def push(self):
+            assert self.valid
+            machine.pushed.append(self)
+
+        def pop(self):
+            assert machine.pushed.pop() is self
+
+        def detach(self):
+            assert self.valid and self not in machine.pushed
+            self.valid = False
+            machine.retained -= 1
+
+    def retain_primary_context():
+        machine.retained += 1
+        return Context()
+
+    def device(index):
+        assert index == 0
+        return SimpleNamespace(
+            name=lambda: machine.name,
+            compute_capability=lambda: machine.capability,
+            total_memory=lambda: machine.memory_bytes,
+            retain_primary_context=retain_primary_context,
+        )
+
+    def init():
+        if not machine.has_gpu:
+            raise Error("cuInit failed: no CUDA-capable device is detected")
+
+    class Allocation:
+        def __init__(self, size):
+            machine.need_context()
+            assert type(size) is int  # pycuda refuses numpy's integers.
+            if "mem_alloc" in machine.faults:
+                raise Error("cuMemAlloc failed: out of memory")
+            block = np.full(size + GUARD_BYTES, 0xFF, np.uint8)
+            self.address = block.ctypes.data
+            machine.memory[self.address] = block
+            machine.allocations += 1
+
+        def __int__(self):
+            return self.address
+
+        def free(self):
+            machine.need_context()
+            assert (machine.memory.pop(self.address)[-GUARD_BYTES:] == 0xFF).all(), "overrun"
+
+    class Stream:
+        def __init__(self):
+            machine.need_context()
+            self.handle = len(machine.streams) + 1
+            self.queue = machine.streams[self.handle] = []
+
+        def synchronize(self):
+            machine.need_context()
+            while self.queue:
+                self.queue.pop(0)()
+
+        def __del__(self):
+            machine.released("a stream")
+
+    def queue_copy(target, source, stream):
+        machine.need_context()
+        assert target.size == source.size
+        machine.copied_bytes += source.size
+        stream.queue.append(lambda: np.copyto(target, source))
+
+    def host_bytes(array):
+        assert array.flags.c_contiguous
+        return array.reshape(-1).view(np.uint8)
+
+    def memset_d32_async(target, value, count, stream):
+        queue_copy(machine.view(target), host_bytes(np.full(count, value, np.uint32)), stream)
+
+    def source_module(source, nvcc="nvcc"):
+        machine.need_context()
+        library = compile_for_cpu(source)
+
+        def get_function(name):
+            def launch(*arguments, block, grid, stream):
+                machine.need_context()
+                assert block[0] <= 1024 and block[1:] == (1, 1) and grid[1:] == (1,)
+                assert all(isinstance(a, (Allocation, np.int32)) for a in arguments)
+                values = [
+                    ctypes.c_void_p(int(a)) if isinstance(a, Allocation) else ctypes.c_int(a)
+                    for a in arguments
+                ]
+                stream.queue.append(lambda: library[f"launch_{name}"](grid[0], block[0], *values))
+
+            return launch
+
+        return SimpleNamespace(get_function=get_function)
+
+    driver = module(
+        "pycuda.driver",
+        Error=Error,
+        init=init,
+        Device=device,
+        Stream=Stream,
+        mem_alloc=Allocation,
+        memset_d32_async=memset_d32_async,
+        memcpy_htod_async=lambda to, a, stream: queue_copy(machine.view(to), host_bytes(a), stream),
+        memcpy_dtoh_async=lambda a, of, stream: queue_copy(host_bytes(a), machine.view(of), stream),
+    )
+    compiler = module("pycuda.compiler", SourceModule=source_module)
+    return {"pycuda": module("pycuda"), "pycuda.driver": driver, "pycuda.compiler": compiler}
