@@ -8,7 +8,7 @@ from typing import BinaryIO, Iterator, List, NamedTuple, Optional, Tuple
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from .errors import EdgesrError
 from .files import write_atomically
@@ -91,7 +91,7 @@ def decode_picture(stream: BinaryIO, name: str, max_pixels: int = MAX_PIXELS) ->
         ) from error
 
 
-def _decode(image: Image.Image, stream: BinaryIO, name: str) -> Picture:
+def _decode(image: ImageFile.ImageFile, stream: BinaryIO, name: str) -> Picture:
     # Pillow reduces 16-bit colour to 8 bits, so OpenCV decodes those files. Pillow still loads
     # them, because OpenCV does not report a file that is cut short.
     deep = image.mode[0] in "IF" or (image.format in ("PNG", "TIFF") and ";16" in str(image.tile))
