@@ -58,6 +58,11 @@ def shrink(pixels: np.ndarray, box: Optional[Size]) -> np.ndarray:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
 
+def shrink_picture(picture: Picture, box: Optional[Size]) -> Picture:
+    alpha = None if picture.alpha is None else shrink(picture.alpha, box)
+    return picture._replace(bgr=shrink(picture.bgr, box), alpha=alpha)
+
+
 class _Closing:
     def close(self) -> None:
         """Finish and release everything."""

@@ -18,7 +18,7 @@ from .capture import (
     source_pipeline,
 )
 from .errors import EdgesrError
-from .frames import BadFrame, Frame, Size, Source, shrink
+from .frames import BadFrame, Frame, Size, Source, shrink_picture
 from .picture_link import LinkSource, is_link
 from .pictures import find_pictures, is_picture, pair_paths, read_picture, to_8_bits
 from .video import CODECS, VIDEO_SUFFIXES, VideoSource, open_video
@@ -64,13 +64,9 @@ class PictureSource(Source):
         path, started = self._paths[self._next], time.monotonic()
         self._next += 1
         try:
-            picture = read_picture(path)
+            picture = shrink_picture(read_picture(path), self._box)
         except EdgesrError as error:
             raise BadFrame(str(error)) from error
-        picture = picture._replace(
-            bgr=shrink(picture.bgr, self._box),
-            alpha=None if picture.alpha is None else shrink(picture.alpha, self._box),
-        )
         return Frame(to_8_bits(picture.bgr), self._name_of(path), started, picture)
 
 

@@ -1,0 +1,51 @@
+"""`edgesr serve`: restore pictures over HTTP, and show a live source in a browser."""
+
+import logging
+from contextlib import ExitStack
+from typing import Optional
+
+import typer
+
+from .options import BACKEND, MODEL, SIZE, THREADS, locate, optional_size
+from .run import SOURCE_HELP
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    ctx: typer.Context,
+    model: str = MODEL,
+    source: Optional[str] = typer.Argument(None, metavar="[SOURCE]", help=SOURCE_HELP),
+    size: Optional[str] = SIZE,
+    host: str = typer.Option("127.0.0.1", "--host", help="Any other address needs a token."),
+    port: int = typer.Option(8000, "--port", min=0, max=65535, help="0 takes a free one."),
+    token: Optional[str] = typer.Option(
+        None, "--token", envvar="EDGESR_TOKEN", help="The secret that clients must send."
+    ),
+    queue: int = typer.Option(16, "--queue", min=1, max=256, help="Uploads to hold; more get 503."),
+    backend: str = BACKEND,
+    threads: Optional[int] = THREADS,
+) -> None:
+    """Restore pictures over HTTP, and show SOURCE live in a browser."""
+    from ..loop import Tally, run_loop, stop_on_signals
+    from ..restorer import Restorer
+    from ..server.access import check_exposure
+    from ..server.app import Service
+    from ..server.listener import listen
+    from ..server.replay import open_as_live
+
+    check_exposure(host, token)
+    box, bundle = optional_size(size), locate(ctx, model)
+    with ExitStack() as stack:
+        restorer = stack.enter_context(Restorer(bundle, backend, threads))
+        tally = None
+        if source is not None:
+            tally = Tally(stack.enter_context(open_as_live(source, box, bundle.size)))
+        service = Service(restorer, tally, token, queue, box)
+        stop = stack.enter_context(stop_on_signals())
+        address = stack.enter_context(listen(service, host, port))
+        log.info("Serving %s with %s at %s", bundle.name, restorer.description, address)
+        if tally:
+            run_loop(tally.source, service.restore_frame, service.view, stop, tally=tally)
+        else:
+            stop.wait()

@@ -1,0 +1,1 @@
+"""The HTTP server of `edgesr serve`: uploads, the live page, health and metrics."""
