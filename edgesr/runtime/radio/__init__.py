@@ -1,0 +1,1 @@
+"""The symbol link: pictures to framed I/Q samples and back. docs/radio.md has the formats."""

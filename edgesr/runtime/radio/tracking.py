@@ -1,0 +1,185 @@
+"""From one beacon to the whole frame: synchronise, find what was lost, and take out the symbols."""
+
+from typing import NamedTuple, Optional, Tuple
+
+import numpy as np
+
+from .beacon import Anchor
+from .fit import MAX_CLOCK, Fit, Observation, likelihoods, settle
+from .gaps import find_runs
+from .layout import BEACON, PERIOD, Layout
+from .waveform import Waveform
+
+_FIRST_REACH = 32768  # symbols from the anchor that the search for clock and carrier covers
+_TONES = 1024
+_LEAST_EVIDENCE = 25  # for a frame without a beacon: chance reaches about 12 in the search
+_SWITCH = 7.0  # log-likelihood that it takes to believe that a loss began or ended
+_LARGEST = 100  # real value; bounds what a click can do to the decoder, in FP16 too
+
+
+class Frame(NamedTuple):
+    """A received frame."""
+
+    size: Tuple[int, int]
+    symbols: np.ndarray
+    """complex64, at the encoder's scale; erased ones are exactly 0."""
+    erased: float
+    """Share of the symbols."""
+    snr_db: float
+    """Mean power of the frame over that of the noise, estimated from the known samples."""
+    carrier: float
+    """Offset, in cycles a symbol."""
+    clock_ppm: float
+    """Positive if the frame took more samples than were sent."""
+    start: float
+    end: float
+    """In symbols from the start of the stream: just past the last sample that belongs to it."""
+
+
+def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Optional[Frame]:
+    """Receive the frame that `anchor` belongs to. `rate` is a guess at the clock ratio."""
+    wave = wave.tuned(anchor.carrier)
+    seen = _as_one_run(wave, layout, anchor, rate)
+    if anchor.level is None and seen.evidence < _LEAST_EVIDENCE:
+        return None
+    level = anchor.level or (seen.power, seen.noise)
+    present = _presence(seen, level)
+    if not present.all():
+        best = seen.fit._replace(runs=np.where(present, 0, -1))
+        ends = present[seen.chosen[[0, -1]]].all() and np.ptp(seen.chosen) > layout.blocks + BEACON
+        split = None if ends else find_runs(wave, layout, anchor, level)
+        if split is not None and _covered(layout, split) > _covered(layout, best):
+            best = split
+        seen = settle(layout, best)
+    return _extract(_snapped(seen)) if len(seen.chosen) else None
+
+
+def _as_one_run(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Observation:
+    """Fit outwards from the anchor, as though nothing were deleted."""
+    origin = layout.length - BEACON if anchor.closing else 0
+    distance = np.abs(layout.known - origin)
+    near = np.flatnonzero(distance < _FIRST_REACH)
+    # Timing is best known at the middle of the beacon.
+    pivot, time = origin + BEACON / 2, anchor.time + BEACON / 2
+    arms, sent = layout.known[near] - pivot, layout.values[near]
+    times = time + rate * arms
+    _, carrier, strength = _best_tone(wave.probe(times)[0][None], arms, sent)
+    arrived = np.sum(np.abs(sent[~wave.is_blank(times)]) ** 2)
+    if anchor.level is None or strength < 0.85 * arrived * anchor.level[0] ** 0.5:
+        rate, carrier = _search_clock(wave, time, arms, sent)
+    fit = Fit(wave.tuned(wave.carrier + carrier), rate, np.array([time - rate * pivot]), near)
+    reach = _FIRST_REACH
+    while True:
+        seen = settle(layout, fit._replace(runs=np.where(distance < reach, 0, -1)))
+        if reach >= layout.length:
+            return seen
+        fit, reach = seen.fit, reach * 8
+
+
+def _search_clock(
+    wave: Waveform, time: float, arms: np.ndarray, sent: np.ndarray
+) -> Tuple[float, float]:
+    """The rate and further carrier offset at which the known samples add up best."""
+    span = np.abs(arms).max()
+    steps = int(2 * span * MAX_CLOCK) + 1
+    rates = 1 + np.arange(-steps, steps + 1) * MAX_CLOCK / steps
+    halves = np.rint(2 * rates[:, None] * arms).astype(np.intp)
+    first = int(halves.min())
+    fine = wave.resample(time + first / 2, 0.5, int(halves.max()) - first + 1)
+    row, carrier, _ = _best_tone(fine[halves - first], arms, sent)
+    return float(rates[row]), carrier
+
+
+def _best_tone(heard: np.ndarray, arms: np.ndarray, sent: np.ndarray) -> Tuple[int, float, float]:
+    """The row of `heard` and the carrier offset that match `sent` best, and the sum they give."""
+    bins = ((arms - arms[0]) // PERIOD).astype(np.intp)
+    firsts = np.flatnonzero(np.diff(bins, prepend=-1))
+    series = np.zeros((len(heard), _TONES), np.complex64)
+    series[:, bins[firsts]] = np.add.reduceat(heard * sent.conj(), firsts, axis=1)
+    spectrum = np.abs(np.fft.fft(series))
+    row, tone = divmod(int(spectrum.argmax()), _TONES)
+    return row, float(np.fft.fftfreq(_TONES, PERIOD)[tone]), float(spectrum[row, tone])
+
+
+def _presence(seen: Observation, level: Tuple[float, float]) -> np.ndarray:
+    """Whether each known sample lies in a stretch that arrived where the fit expects it."""
+    # Where nothing matches, the gain fades to zero, and a faded pilot would match anything.
+    gains = seen.gains * np.maximum(1, 0.75 * level[0] ** 0.5 / (np.abs(seen.gains) + 1e-30))
+    ratios = np.zeros(len(seen.layout.known))
+    ratios[seen.chosen] = likelihoods(seen.heard, gains * seen.sent, level)
+    totals = np.concatenate([[0], ratios.cumsum()])
+    if (np.maximum.accumulate(totals) - totals).max() < _SWITCH:
+        return np.ones(len(ratios), bool)
+    # Viterbi with two states. `lead` is how far "arrived" is ahead of "lost".
+    lead, leads = 0.0, []
+    for ratio in ratios.tolist():
+        lead = min(max(lead, -_SWITCH), _SWITCH) + ratio
+        leads.append(lead)
+    state, states = lead >= 0, []
+    for lead in reversed(leads):
+        state = lead > -_SWITCH if state else lead > _SWITCH
+        states.append(state)
+    return np.array(states[::-1])
+
+
+def _spans(layout: Layout, fit: Fit) -> np.ndarray:
+    """Rows of (run, first place, last place + 1): from known sample to known sample of a run."""
+    edges = np.flatnonzero(np.diff(fit.runs, prepend=-2, append=-2))
+    spans = np.stack(
+        [fit.runs[edges[:-1]], layout.known[edges[:-1]], layout.known[edges[1:] - 1] + 1]
+    )
+    return spans.T[spans[0] >= 0]
+
+
+def _covered(layout: Layout, fit: Fit) -> int:
+    runs, first, last = _spans(layout, fit).T
+    arrived = np.clip(
+        fit.offsets[runs] + fit.rate * np.stack([first, last]), fit.wave.start, fit.wave.end
+    )
+    return int(np.sum(arrived[1] - arrived[0]))
+
+
+def _snapped(seen: Observation) -> Observation:
+    """Take the samples as they are if they lie on the symbols: it is exact, and much quicker."""
+    fit = seen.fit
+    places = seen.layout.known[seen.chosen]
+    times = fit.offsets[seen.runs] + fit.rate * places
+    shifts = np.bincount(seen.runs, times - places, len(fit.offsets))
+    shifts /= np.maximum(np.bincount(seen.runs, minlength=len(shifts)), 1)
+    offsets = np.rint(shifts * fit.wave.sps) / fit.wave.sps
+    miss = np.mean((times - places - offsets[seen.runs]) ** 2)
+    if miss > 0.02 or (miss == 0 and fit.rate == 1):
+        return seen
+    whole = Observation(seen.layout, fit._replace(rate=1.0, offsets=offsets))
+    chance = 1 + 4 * (1 + len(offsets)) / len(places)
+    return whole if whole.noise <= seen.noise * chance and whole.power > 0.98 * seen.power else seen
+
+
+def _extract(seen: Observation) -> Frame:
+    layout, fit = seen.layout, seen.fit
+    spans = _spans(layout, fit).tolist()
+    samples = np.zeros(layout.length, np.complex64)
+    for run, first, last in spans:
+        time = float(fit.offsets[run] + fit.rate * first)
+        samples[first:last] = fit.wave.resample(time, fit.rate, last - first)
+    # Block b lies between known samples BEACON + b - 1 and BEACON + b.
+    after = np.searchsorted(seen.chosen, BEACON + np.arange(layout.blocks + 1))
+    sides = np.clip([after - 1, after], 0, len(seen.chosen) - 1)
+    own = seen.runs[sides] == fit.runs[BEACON : BEACON + layout.blocks + 1]
+    gains = (seen.gains[sides] * own).sum(0) / np.maximum(own.sum(0), 1)
+    # Where the gain dips, the samples are mostly noise: they fade out and are not amplified.
+    factors = gains.conj() / np.maximum(np.abs(gains) ** 2, 0.5 * seen.power)
+    noise = np.mean(np.abs(samples[layout.known[seen.chosen]] - seen.gains * seen.sent) ** 2)
+    symbols = layout.extract(samples, factors.astype(np.complex64))
+    parts = symbols.view(np.float32)
+    np.clip(parts, -_LARGEST, _LARGEST, out=parts)
+    return Frame(
+        size=(layout.header.width, layout.header.height),
+        symbols=symbols,
+        erased=float(np.count_nonzero(symbols == 0) / layout.count),
+        snr_db=float(-10 * np.log10(noise / (seen.power * layout.power) + 1e-10)),
+        carrier=float(fit.wave.carrier),
+        clock_ppm=(fit.rate - 1) * 1e6,
+        start=float(fit.offsets[spans[0][0]]),
+        end=float(fit.offsets[spans[-1][0]] + fit.rate * spans[-1][2]),
+    )

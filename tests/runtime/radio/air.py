@@ -1,0 +1,63 @@
+"""A radio channel in plain numpy, sharing no code with the receiver."""
+
+import numpy as np
+
+from edgesr.runtime.radio.header import Header, model_tag
+from edgesr.runtime.radio.layout import Layout
+from edgesr.runtime.radio.reader import FrameReader
+
+MODEL_ID = "c0de0123456789ab"
+
+
+def count_of(size):
+    """As cbjscc-nano: 32 symbols for each 8x8 block."""
+    return 32 * -(-size[0] // 8) * -(-size[1] // 8)
+
+
+def gaussian(random, count):
+    return (random.standard_normal(2 * count) * 0.5**0.5).astype(np.float32).view(np.complex64)
+
+
+def transmit(random, size=(320, 180), model_id=MODEL_ID, **fields):
+    """Symbols as unequal in power as a codec's, and their frame."""
+    count = count_of(size)
+    symbols = gaussian(random, count) * np.repeat(np.arange(1, 33) ** -0.6, count // 32)
+    symbols[: count // 32] += 1
+    symbols = (symbols / np.sqrt(np.mean(np.abs(symbols) ** 2))).astype(np.complex64)
+    return symbols, Layout(Header(*size, model_tag(model_id), **fields), count).build(symbols)
+
+
+def resample(samples, delay=0.0, ppm=0.0, sps=1, rolloff=0.0):
+    """Raised-cosine pulses, read by another clock: a fine grid by FFT, then straight lines."""
+    fine, padded = 32, np.pad(samples, 200)
+    padded = np.pad(padded, (0, -len(padded) % 1024))
+    frequency = np.abs(np.fft.fftfreq(fine * len(padded), 1 / fine))
+    edge = np.clip((frequency - 0.5) / max(rolloff, 1e-9), -0.5, 0.5)
+    spectrum = np.tile(np.fft.fft(padded), fine) * (1 - np.sin(np.pi * edge)) / 2
+    wave = np.fft.ifft(spectrum) * fine
+    count = int((len(samples) + delay + 20) * sps * (1 + ppm * 1e-6))
+    places = ((np.arange(count) / sps - delay) / (1 + ppm * 1e-6) + 200) * fine
+    return np.interp(places, np.arange(len(wave)), wave)
+
+
+def disturb(random, samples, snr_db=None, carrier=0.0, gain=1.0):
+    """`snr_db` is against a power of 1 before `gain`; `carrier` is in cycles a sample."""
+    if snr_db is not None:
+        samples = samples + gaussian(random, len(samples)) * 10 ** (-snr_db / 20)
+    turn = np.exp(2j * np.pi * carrier * np.arange(len(samples)))
+    return (samples * gain * turn).astype(np.complex64)
+
+
+def read_all(samples, piece=None, **options):
+    reader = FrameReader(MODEL_ID, count_of, **options)
+    piece = piece or max(len(samples), 1)
+    frames = []
+    for start in range(0, len(samples), piece):
+        frames += reader.feed(samples[start : start + piece])
+    return [*frames, *reader.flush()]
+
+
+def snr_of(frame, symbols):
+    """In dB, over the symbols that were not erased."""
+    kept = frame.symbols != 0
+    return -10 * np.log10(np.mean(np.abs(frame.symbols - symbols)[kept] ** 2) + 1e-20)
