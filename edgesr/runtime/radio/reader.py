@@ -12,12 +12,11 @@ from .beacon import CONTEXT, Anchor, find_candidates, read_beacon
 from .fit import MAX_CLOCK
 from .header import VERSION, Header, model_tag
 from .layout import BEACON, check_count, frame_length, layout_of
-from .tracking import Frame, track
+from .tracking import Reception, track
 from .waveform import Waveform
 
 log = logging.getLogger(__name__)
 
-MAX_SPS = 16
 MOST_ERASED = 0.5
 """Of a frame that is still decoded."""
 
@@ -79,12 +78,12 @@ class FrameReader:
         self.missing = 0.0
         """After `flush`: the share of the last frame that lies past the end of the samples."""
 
-    def feed(self, samples: np.ndarray) -> Iterator[Frame]:
+    def feed(self, samples: np.ndarray) -> Iterator[Reception]:
         """Take more samples, and iterate over the frames that they complete."""
         self._buffer.append(samples)
         return self._frames(final=False)
 
-    def flush(self) -> Iterator[Frame]:
+    def flush(self) -> Iterator[Reception]:
         """The stream has ended or paused: iterate over what can be had without more samples."""
         self.missing = 0.0
         return self._frames(final=True)
@@ -93,7 +92,7 @@ class FrameReader:
     def _end(self) -> float:
         return self._buffer.end / self._sps
 
-    def _frames(self, final: bool) -> Iterator[Frame]:
+    def _frames(self, final: bool) -> Iterator[Reception]:
         while final or self._end >= self._wanted:
             self._found = self._found or self._search(final)
             anchor = self._guess if self._is_overdue(final) else self._found
@@ -179,7 +178,7 @@ class FrameReader:
             return self._extent(self._found)[0] > start + length / 2
         return self._end > start + BEACON * 4 if final else self._cursor > start + length
 
-    def _receive(self, anchor: Anchor, start: float, length: int) -> Optional[Frame]:
+    def _receive(self, anchor: Anchor, start: float, length: int) -> Optional[Reception]:
         spare = length * MAX_CLOCK + CONTEXT
         wave = self._wave(max(start - spare, self._used - 16), start + length + spare)
         if wave.end - wave.start < length * (1 - MOST_ERASED):
@@ -187,7 +186,9 @@ class FrameReader:
         count = self._count_of((anchor.header.width, anchor.header.height))
         return track(wave, layout_of(anchor.header, count), anchor, self._rate)
 
-    def _advance(self, anchor: Anchor, frame: Optional[Frame], start: float, length: int) -> None:
+    def _advance(
+        self, anchor: Anchor, frame: Optional[Reception], start: float, length: int
+    ) -> None:
         self._wanted = 0.0
         end = frame.end if frame else start + length * self._rate
         if frame or anchor.level:

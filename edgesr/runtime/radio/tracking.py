@@ -17,8 +17,8 @@ _SWITCH = 7.0  # log-likelihood that it takes to believe that a loss began or en
 _LARGEST = 100  # real value; bounds what a click can do to the decoder, in FP16 too
 
 
-class Frame(NamedTuple):
-    """A received frame."""
+class Reception(NamedTuple):
+    """A received frame, and what the channel did to it."""
 
     size: Tuple[int, int]
     symbols: np.ndarray
@@ -36,7 +36,7 @@ class Frame(NamedTuple):
     """In symbols from the start of the stream: just past the last sample that belongs to it."""
 
 
-def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Optional[Frame]:
+def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Optional[Reception]:
     """Receive the frame that `anchor` belongs to. `rate` is a guess at the clock ratio."""
     wave = wave.tuned(anchor.carrier)
     seen = _as_one_run(wave, layout, anchor, rate)
@@ -155,7 +155,7 @@ def _snapped(seen: Observation) -> Observation:
     return whole if whole.noise <= seen.noise * chance and whole.power > 0.98 * seen.power else seen
 
 
-def _extract(seen: Observation) -> Frame:
+def _extract(seen: Observation) -> Reception:
     layout, fit = seen.layout, seen.fit
     spans = _spans(layout, fit).tolist()
     samples = np.zeros(layout.length, np.complex64)
@@ -173,7 +173,7 @@ def _extract(seen: Observation) -> Frame:
     symbols = layout.extract(samples, factors.astype(np.complex64))
     parts = symbols.view(np.float32)
     np.clip(parts, -_LARGEST, _LARGEST, out=parts)
-    return Frame(
+    return Reception(
         size=(layout.header.width, layout.header.height),
         symbols=symbols,
         erased=float(np.count_nonzero(symbols == 0) / layout.count),

@@ -1,0 +1,209 @@
+"""Where `receive` gets its frames. The loop's `Frame.data` is a `Reception` here."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Deque, Dict, Iterator, List, Optional, Union
+
+from ..errors import EdgesrError
+from ..frames import BadFrame, Frame, Size, Source, numbered
+from .codec import Codec
+from .reader import FrameReader
+from .recording import (
+    COPY_AGAIN,
+    META,
+    Recording,
+    base_of,
+    check_model,
+    find_recordings,
+    read_recording,
+)
+from .tracking import Reception
+from .zeromq import POLL_MS, Listener
+
+log = logging.getLogger(__name__)
+
+MOST_MISSING = 0.1
+"""A recording may end this much of a frame early, as it does if its last packets were lost."""
+PAUSE_S = 1.0
+"""After this long without samples, an unfinished frame is decoded as it is."""
+NO_FRAME = "Check that it carries the output of `send`, and that --sps is its samples a symbol."
+
+_FIGURES = ("snr_db", "erased", "carrier", "clock_ppm")
+_RECENT = 1000
+
+
+class SampleSource(Source):
+    """Finds one codec's frames in samples, and keeps figures on the channel."""
+
+    def __init__(self, name: str, codec: Codec, sps: int) -> None:
+        self.name, self._codec, self._sps = name, codec, sps
+        self._recent: Deque[List[float]] = deque(maxlen=_RECENT)
+        self._stopped = threading.Event()
+
+    def _reader(self, name: str, expected: Optional[Size] = None) -> FrameReader:
+        bundle = self._codec.bundle
+        return FrameReader(
+            bundle.model_id, self._codec.count, self._sps, expected, name, bundle.name
+        )
+
+    def _frame(self, reception: Reception, name: str) -> Frame:
+        self._recent.append([getattr(reception, figure) for figure in _FIGURES])
+        return Frame(reception, name, time.monotonic())
+
+    def channel(self) -> Dict[str, Any]:
+        """Each figure's mean over the latest frames."""
+        columns = zip(*list(self._recent))
+        means = [round(sum(column) / len(column), 6) + 0.0 for column in columns]
+        return dict(zip(_FIGURES, means or [None] * len(_FIGURES)))
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+
+class RecordingSource(SampleSource):
+    """The frames of one recording, or of each recording in a folder."""
+
+    def __init__(self, path: Path, codec: Codec, sps: int) -> None:
+        super().__init__(str(path), codec, sps)
+        self._folder = path if path.is_dir() else None
+        if self._folder:
+            self._paths = find_recordings(path)
+            if not self._paths:
+                raise EdgesrError(f"{path} holds no {META} files. Give the --out of `send`.")
+            with suppress(EdgesrError):  # reading says what is wrong, in its turn
+                self._look_at(self._paths[0])
+            self.count = self.count if len(self._paths) == 1 else len(self._paths)
+        else:
+            self._paths = [path]
+            self._look_at(path)
+        self._items = self._everything()
+
+    def _look_at(self, path: Path) -> None:
+        recording = read_recording(path)
+        check_model(recording, self._codec.bundle)
+        if recording.contents:
+            self.count, self.fps = recording.contents.frames, recording.contents.fps
+
+    def read(self) -> Optional[Frame]:
+        item = next(self._items, None)
+        if isinstance(item, EdgesrError):
+            raise BadFrame(str(item)) if self._folder or self._recent else item
+        return item
+
+    def _everything(self) -> Iterator[Union[Frame, EdgesrError]]:
+        for path in self._paths:
+            try:
+                recording = read_recording(path)
+                check_model(recording, self._codec.bundle)
+                for number, reception in enumerate(self._receptions(recording), 1):
+                    yield self._frame(reception, self._name_of(recording, number))
+            except EdgesrError as error:
+                yield error
+            except OSError as error:
+                yield EdgesrError(f"Cannot read {path}: {error.strerror}. Check the path.")
+
+    def _receptions(self, recording: Recording) -> Iterator[Reception]:
+        made = recording.contents
+        reader = self._reader(str(recording.data), made.size if made else None)
+        for chunk in recording.chunks():
+            if self._stopped.is_set():
+                return
+            yield from reader.feed(chunk)
+        whole = reader.frames
+        for reception in reader.flush():
+            if reader.missing <= MOST_MISSING:
+                whole += 1
+                yield reception
+        is_cut = reader.missing > MOST_MISSING
+        if made and whole < made.frames:
+            is_cut = is_cut or recording.samples < made.samples * self._sps * (1 - MOST_MISSING)
+            is_cut = is_cut or (whole > 0 and recording.samples < made.samples)
+        if is_cut and (not whole or (made and whole < made.frames)):
+            raise EdgesrError(f"{recording.data} is cut short in frame {whole + 1}. {COPY_AGAIN}")
+        if not whole:
+            cause = "Its signal is too weak, or too much is lost. " if made else ""
+            raise EdgesrError(f"No frame was found in {recording.data}. {cause}{NO_FRAME}")
+        if made and whole < made.frames:
+            lost = made.frames - whole
+            log.warning("%s: the channel lost %d of %d frames.", recording.data, lost, made.frames)
+
+    def _name_of(self, recording: Recording, number: int) -> str:
+        """A picture's name follows its recording's, so that a renamed copy stays apart."""
+        base = base_of(recording.data)
+        base = base.relative_to(self._folder) if self._folder else Path(base.name)
+        sent = recording.contents and recording.contents.name
+        if sent and number == 1:
+            return base.as_posix() + ("" if base.name == sent else Path(sent).suffix)
+        return (base / numbered(number)).as_posix() if self._folder else numbered(number)
+
+
+class StreamSource(SampleSource):
+    """A live stream. It holds the sender back to keep every frame, or else keeps the newest."""
+
+    live = True
+
+    def __init__(
+        self, listener: Listener, codec: Codec, sps: int, keep_all: bool, timeout_s: Optional[float]
+    ) -> None:
+        super().__init__(listener.name, codec, sps)
+        self._listener, self._keep_all, self._timeout_s = listener, keep_all, timeout_s
+        self._ready: "queue.Queue[Frame]" = queue.Queue(1)
+        self._error: Optional[Exception] = None
+        self._thread = threading.Thread(target=self._listen, daemon=True)
+        self._thread.start()
+
+    def read(self) -> Optional[Frame]:
+        while not self._stopped.is_set() and (self._thread.is_alive() or self._ready.qsize()):
+            with suppress(queue.Empty):
+                return self._ready.get(timeout=POLL_MS / 1000)
+        if self._error:
+            raise self._error
+        return None
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join()
+        self._listener.close()
+
+    def _listen(self) -> None:
+        try:
+            for number, reception in enumerate(self._receptions(), 1):
+                self._offer(self._frame(reception, numbered(number)))
+        except Exception as error:
+            self._error = error
+
+    def _receptions(self) -> Iterator[Reception]:
+        reader, flushed = self._reader(self.name), True
+        last_samples = last_frame = time.monotonic()
+        while not self._stopped.is_set():
+            samples, now = self._listener.receive(), time.monotonic()
+            expired = self._timeout_s is not None and now - last_frame > self._timeout_s
+            before = reader.frames
+            if samples is not None:
+                yield from reader.feed(samples)
+                last_samples, flushed = time.monotonic(), False
+            if not flushed and (expired or (samples is None and now - last_samples > PAUSE_S)):
+                flushed = True
+                yield from reader.flush()
+            if reader.frames > before:
+                last_frame = time.monotonic()
+            elif expired and reader.frames:
+                return
+            elif expired:
+                raise EdgesrError(
+                    f"No frame came from {self.name} in {self._timeout_s:g} s. {NO_FRAME}"
+                )
+
+    def _offer(self, frame: Frame) -> None:
+        if not self._keep_all:
+            with suppress(queue.Empty):
+                self._ready.get_nowait()
+                self.dropped += 1
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                return self._ready.put(frame, timeout=POLL_MS / 1000)
