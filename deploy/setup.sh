@@ -12,6 +12,7 @@ prefix=${EDGESR_PREFIX:-/opt/edgesr}
 release=${EDGESR_RELEASE_FILE:-/etc/nv_tegra_release}
 jetpack=
 dry_run=
+no_deps=
 
 fail() {
     echo "Error: $*" >&2
@@ -45,7 +46,7 @@ if [ -z "$jetpack" ]; then
 fi
 
 case $jetpack in
-    4) pip=21.3.1 setuptools=59.6.0 pycuda=2020.1 ;;
+    4) pip=21.3.1 setuptools=59.6.0 pycuda=2020.1 no_deps=--no-deps ;;
     5) pip=25.0.1 setuptools=69.5.1 pycuda=2022.2.2 ;;
     6) pip=25.0.1 setuptools=69.5.1 pycuda=2024.1.2 ;;
     *) fail "--jetpack needs 4, 5 or 6, not $jetpack." ;;
@@ -64,7 +65,7 @@ step apt-get update
 step apt-get install --yes --no-install-recommends build-essential python3-dev python3-pip python3-venv
 step /usr/bin/python3 -m venv --system-site-packages "$prefix"
 step "$python" -m pip install --no-cache-dir "pip==$pip" "setuptools==$setuptools" wheel==0.37.1
-step "$python" -m pip install --no-cache-dir --requirement "$here/jetpack$jetpack.txt"
+step "$python" -m pip install --no-cache-dir ${no_deps:+"$no_deps"} --requirement "$here/jetpack$jetpack.txt"
 # Against the numpy above: an isolated build would fetch another, and on a Nano compile it.
 step "$python" -m pip install --no-cache-dir --no-build-isolation "pycuda==$pycuda"
 [ -n "$dry_run" ] || echo "Set up. Next: python3 edgesr.pyz doctor"

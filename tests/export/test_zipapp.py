@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import urllib.request
 import zipfile
 from pathlib import Path
 
@@ -81,6 +82,34 @@ def test_it_restores_a_picture(folder, tmp_path, interpreter):
     arguments = ("run", folder, "größe.png", "--out", "out.png")
     succeed(folder / "edgesr.pyz", *arguments, cwd=tmp_path, interpreter=interpreter)
     np.testing.assert_array_equal(cv2.imread(str(tmp_path / "out.png"))[::2, ::2], picture)
+
+
+@needs_36
+def test_it_sends_and_receives_a_picture(tmp_path):
+    zipapp.add_runtime(tiny_codec(tmp_path, SIZE).folder)
+    cv2.imwrite(str(tmp_path / "in.png"), noise_picture(SIZE))
+    succeed("edgesr.pyz", "send", ".", "in.png", "--out", "air.sigmf-meta", cwd=tmp_path)
+    succeed("edgesr.pyz", "receive", ".", "air.sigmf-meta", "--out", "out.png", cwd=tmp_path)
+    assert cv2.PSNR(cv2.imread(str(tmp_path / "out.png")), noise_picture(SIZE)) > 40
+
+
+@needs_36
+def test_it_serves_its_page_and_a_picture(folder):
+    picture = noise_picture(SIZE)
+    command = [PYTHON_36, "edgesr.pyz", "serve", ".", "--port", "0"]
+    with subprocess.Popen(command, cwd=folder, env={}, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            announcement = next(line for line in server.stderr if line.startswith("Serving"))
+            address = announcement.split()[-1].rstrip("/")
+            fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+            assert b"<html" in fetch(address, timeout=60).read()
+            reply = fetch(f"{address}/restore", cv2.imencode(".png", picture)[1].tobytes(), 60)
+            restored = cv2.imdecode(np.frombuffer(reply.read(), np.uint8), cv2.IMREAD_COLOR)
+            np.testing.assert_array_equal(restored[::2, ::2], picture)
+            assert b"edgesr_" in fetch(f"{address}/metrics", timeout=60).read()
+        finally:
+            server.terminate()
+    assert server.returncode == 0
 
 
 @needs_36
