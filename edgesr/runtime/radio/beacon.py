@@ -48,7 +48,7 @@ class _Grid:
         fits = np.abs((rows * template.conj()) @ self._tones)
         row, column = divmod(int(fits.argmax()), len(self._carriers))
         time += self._times[row]
-        arrived = max(np.count_nonzero(~wave.is_blank(time + np.arange(len(template)))), 1)
+        arrived = max(int(np.sum(~wave.is_blank(time + np.arange(len(template))))), 1)
         power = float(np.vdot(rows[row], rows[row]).real) / arrived + _TINY
         explained = (float(fits[row, column]) / arrived / abs(template[0])) ** 2
         return time, wave.carrier + self._carriers[column], power, explained

@@ -55,7 +55,7 @@ class Observation:
         """About 1 if the known samples are not there, and up to their number if they are."""
 
     def _smoothed(self) -> np.ndarray:
-        """One gain for the frame, unless neighbours predict the pilots better (phase noise, AGC)."""
+        """One gain for the frame, unless neighbours predict pilots better (phase noise, AGC)."""
         products, weights, pilot = self._aligned, self._weights, self._is_pilot
         best = np.full(len(products), products.sum() / max(weights.sum(), 1))
         if not pilot.any():

@@ -160,7 +160,7 @@ class FrameReader:
                 raise
             if not self._warned:
                 log.warning("Skipping frames: %s", error)
-            self._warned = True
+            self._warned, self._guess = True, None
             return False
         return True
 

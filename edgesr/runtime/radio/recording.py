@@ -121,7 +121,7 @@ def _read_metadata(path: Path) -> Tuple[Metadata, Optional[Contents]]:
 def _contents(fields: Metadata, path: Path) -> Contents:
     def field(key: str, kind: type) -> Any:
         value = fields[f"edgesr:{key}"]
-        if type(value) is not kind or (kind is int and value < 1):
+        if not isinstance(value, kind) or (isinstance(value, int) and value < 1):
             raise ValueError(f"edgesr:{key} cannot be {value!r:.40}")
         return value
 

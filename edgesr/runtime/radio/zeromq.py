@@ -32,7 +32,7 @@ class _Socket:
             import zmq
         except ImportError as error:
             raise EdgesrError(
-                f"{spec} needs pyzmq. Run `pip install pyzmq`, or on a Jetson the bundle's setup.sh."
+                f"{spec} needs pyzmq. Run `pip install pyzmq`, or on a Jetson setup.sh."
             ) from error
         self.name, self._again, self._context = spec, zmq.Again, zmq.Context()
         self._socket = self._context.socket(getattr(zmq, kind))
@@ -46,7 +46,7 @@ class _Socket:
         except zmq.ZMQError as error:
             self._context.destroy(0)
             raise EdgesrError(
-                f"Cannot use {spec}: {zmq.strerror(error.errno)}. {advice}"
+                f"Cannot use {spec}: {zmq.strerror(error.errno or 0)}. {advice}"
             ) from error
 
 
@@ -68,7 +68,7 @@ class Transmitter(_Socket):
         start = 0
         while start < len(samples) and not self._stop.is_set():
             with suppress(self._again):
-                self._socket.send(samples[start : start + MESSAGE_SAMPLES])
+                self._socket.send(samples[start : start + MESSAGE_SAMPLES].tobytes())
                 start += MESSAGE_SAMPLES
         return start >= len(samples)
 
