@@ -88,7 +88,7 @@ def receive(
         sink = stack.enter_context(open_sink(out, opened))
         log.info("Decoding with %s on %s.", bundle.name, runs_on)
         tally = run_loop(opened, work, sink, stop, frames, progress=True)
-    report = {"model": bundle.name, "backend": runs_on, **tally.summary(), **opened.channel()}
+    report = {"model": bundle.name, "backend": runs_on, **tally.summary(), **opened.summary()}
     if as_json:
         print_json(report)
     log.info("Frames received: {frames} in {seconds:.1f} s ({fps:.1f} a second).".format(**report))

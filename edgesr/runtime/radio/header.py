@@ -1,9 +1,12 @@
 """What a frame says about itself, and the convolutional code that protects it."""
 
 import binascii
+import re
 from typing import NamedTuple, Optional
 
 import numpy as np
+
+from ..errors import EdgesrError
 
 VERSION = 1
 _BITS = 64  # 48 of fields and 16 of CRC
@@ -28,6 +31,8 @@ class Header(NamedTuple):
 
 
 def model_tag(model_id: str) -> int:
+    if not re.match("[0-9a-f]{4}", model_id):
+        raise EdgesrError(f"The bundle's model_id {model_id!r} is damaged. Export the model again.")
     return int(model_id[:4], 16)
 
 

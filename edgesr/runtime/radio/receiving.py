@@ -23,7 +23,7 @@ from .recording import (
     read_recording,
 )
 from .tracking import Reception
-from .zeromq import POLL_MS, Listener
+from .zeromq import POLL_MS, Listener, Rate
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class SampleSource(Source):
         self._recent.append([getattr(reception, figure) for figure in _FIGURES])
         return Frame(reception, name, time.monotonic())
 
-    def channel(self) -> Dict[str, Any]:
+    def summary(self) -> Dict[str, Any]:
         """Each figure's mean over the latest frames."""
         columns = zip(*list(self._recent))
         means = [round(sum(column) / len(column), 6) + 0.0 for column in columns]
@@ -154,16 +154,22 @@ class StreamSource(SampleSource):
         self._listener, self._keep_all, self._timeout_s = listener, keep_all, timeout_s
         self._ready: "queue.Queue[Frame]" = queue.Queue(1)
         self._error: Optional[Exception] = None
+        self._rate = Rate()
         self._thread = threading.Thread(target=self._listen, daemon=True)
         self._thread.start()
 
     def read(self) -> Optional[Frame]:
         while not self._stopped.is_set() and (self._thread.is_alive() or self._ready.qsize()):
             with suppress(queue.Empty):
-                return self._ready.get(timeout=POLL_MS / 1000)
+                frame = self._ready.get(timeout=POLL_MS / 1000)
+                self._rate.tick()
+                return frame
         if self._error:
             raise self._error
         return None
+
+    def summary(self) -> Dict[str, Any]:
+        return {**super().summary(), **self._rate.summary()}
 
     def close(self) -> None:
         self.stop()

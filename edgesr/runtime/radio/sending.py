@@ -34,7 +34,7 @@ from .recording import (
     write_recording,
     writing_samples,
 )
-from .zeromq import Transmitter, is_stream
+from .zeromq import Rate, Transmitter, is_stream
 
 log = logging.getLogger(__name__)
 
@@ -97,12 +97,17 @@ class StreamSink(SampleSink):
     def __init__(self, bundle: Bundle, transmitter: Transmitter, fps: Optional[float]) -> None:
         super().__init__(bundle)
         self._transmitter, self._pacer = transmitter, Pacer(fps) if fps else None
+        self._rate = Rate()
 
     def _put(self, samples: np.ndarray, frame: Frame) -> None:
         if self._pacer:
             self._pacer.wait()
         if not self._transmitter.send(samples):
             raise SinkClosed
+        self._rate.tick()
+
+    def summary(self) -> Dict[str, Any]:
+        return {**super().summary(), **self._rate.summary()}
 
     def close(self) -> None:
         self._transmitter.close()

@@ -5,6 +5,7 @@ As there, the side that sends binds and the side that receives connects.
 
 import logging
 import threading
+import time
 from contextlib import suppress
 from typing import Any, Callable, Dict, Optional
 
@@ -24,6 +25,21 @@ LINGER_MS = 30_000
 
 def is_stream(spec: str) -> bool:
     return spec.startswith(("tcp://", "ipc://"))
+
+
+class Rate:
+    """Frames a second from the first to the last, without the wait for the other side."""
+
+    def __init__(self) -> None:
+        self._frames, self._first, self._last = 0, 0.0, 0.0
+
+    def tick(self) -> None:
+        self._last = time.perf_counter()
+        self._frames, self._first = self._frames + 1, self._first or self._last
+
+    def summary(self) -> Dict[str, float]:
+        span = self._last - self._first
+        return {"fps": round((self._frames - 1) / span, 2)} if span else {}
 
 
 class _Socket:

@@ -14,6 +14,7 @@ from tests.runtime.radio.air import disturb
 from tests.runtime.radio.blind import blind_codec, psnr
 from tests.runtime.streaming import (
     DEADLINE_S,
+    PASSWORD,
     ROOT,
     SYSTEM_PYTHON,
     background,
@@ -24,6 +25,7 @@ from tests.runtime.streaming import (
     noise,
     read_video,
     require_system,
+    rtsp_camera,
     wait_until,
     write_video,
 )
@@ -193,3 +195,14 @@ def test_through_the_gnu_radio_example(tmp_path, model):
     assert report["carrier"] == pytest.approx(0.02, abs=1e-4)
     assert report["clock_ppm"] == pytest.approx(-150, abs=10)
     assert psnr(read_bgr(out / "000003.png"), PICTURE) > 29.5  # the channel allows 30.4
+
+
+def test_a_camera_is_fitted_to_the_engine_and_its_recording_is_not_replaced(tmp_path, model):
+    air = tmp_path / "air.sigmf-meta"
+    with rtsp_camera(tmp_path, free_port()) as camera:
+        assert succeeds("send", model, camera, "--out", air, "--frames", 3)["frames"] == 3
+        assert "--force" in fails("send", model, camera, "--out", air, "--frames", 1)
+    assert PASSWORD not in air.read_text()
+    assert succeeds("receive", model, air, "--out", tmp_path / "out")["frames"] == 3
+    height, width = read_bgr(tmp_path / "out" / "000003.png").shape[:2]
+    assert max(width / 64, height / 48) == 1
