@@ -13,7 +13,7 @@ def main() -> None:
         pretty_exceptions_enable=False,
     )
     mount(app)
-    run_app(app)
+    run_app(app, "edgesr.pyz")
 
 
 if __name__ == "__main__":

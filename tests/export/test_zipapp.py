@@ -13,8 +13,11 @@ import cv2
 import numpy as np
 import pytest
 
+from edgesr.catalog import find_weights, shipped
 from edgesr.export import zipapp
+from edgesr.runtime.backends import open_backend
 from edgesr.runtime.backends.gpu import find_nvcc
+from edgesr.runtime.bundle import read_bundle
 from edgesr.runtime.errors import EdgesrError
 from tests.runtime.bundles import noise_picture, tiny_casr, tiny_codec
 
@@ -82,6 +85,23 @@ def test_it_restores_a_picture(folder, tmp_path, interpreter):
     arguments = ("run", folder, "größe.png", "--out", "out.png")
     succeed(folder / "edgesr.pyz", *arguments, cwd=tmp_path, interpreter=interpreter)
     np.testing.assert_array_equal(cv2.imread(str(tmp_path / "out.png"))[::2, ::2], picture)
+
+
+@needs_36
+@pytest.mark.skipif("casr-nano" not in shipped(".safetensors"), reason="casr-nano has no weights")
+def test_the_shipped_model_gives_the_workstation_s_picture(tmp_path):
+    from skimage.data import astronaut
+
+    from edgesr.export.bundle import export_bundle
+    from edgesr.networks.model_file import load_model
+
+    export_bundle(load_model(find_weights("casr-nano")), (64, 36), tmp_path / "bundle")
+    picture = cv2.resize(astronaut(), (64, 36), interpolation=cv2.INTER_AREA)
+    picture[8:16, 24:32] = 0  # A lost block.
+    cv2.imwrite(str(tmp_path / "in.png"), picture)
+    succeed("bundle/edgesr.pyz", "run", "bundle", "in.png", "--out", "out.png", cwd=tmp_path)
+    with open_backend(read_bundle(tmp_path / "bundle"), backend="cpu") as workstation:
+        assert cv2.PSNR(cv2.imread(str(tmp_path / "out.png")), workstation.infer(picture)) > 55
 
 
 @needs_36

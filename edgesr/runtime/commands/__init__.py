@@ -3,6 +3,7 @@
 import importlib
 import logging
 import sys
+from typing import Optional
 
 import typer
 
@@ -18,12 +19,12 @@ def mount(app: typer.Typer) -> None:
         app.command()(getattr(importlib.import_module(f".{name}", __name__), name))
 
 
-def run_app(app: typer.Typer) -> None:
+def run_app(app: typer.Typer, name: Optional[str] = None) -> None:
     """Run `app` with notices on stderr, and one message for each failure that a user can mend."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
     try:
-        app()
+        app(prog_name=name)
     except EdgesrError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -52,7 +52,13 @@ def _with_costs(
     """The workstation can count the parameters and costs of a model or ONNX file at a size."""
     if found and (found.family != "onnx" or not ctx.obj):
         return found
-    return locate(ctx, model, size)
+    counted = locate(ctx, model, size)
+    if found and found.size is None and counted.size != size:
+        # It was counted at the padded size, which is what the backend will run.
+        costs = counted.graph("model")
+        graph = found.graph("model")._replace(macs=costs.macs, traffic_bytes=costs.traffic_bytes)
+        return found._replace(params=counted.params, graphs={"model": graph})
+    return counted
 
 
 def describe(report: Dict[str, Any]) -> Iterator[str]:

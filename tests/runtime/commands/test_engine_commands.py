@@ -8,6 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from edgesr.runtime.bundle import read_bundle
 from edgesr.runtime.commands import run_app
 from edgesr.runtime.commands.bench import bench
 from edgesr.runtime.commands.build import build
@@ -64,6 +65,16 @@ def test_a_named_model_is_exported_at_its_rival_s_size(tmp_path):
     rival = tiny_casr(tmp_path / "rival", (9, 7))
     result = call("bench", "named", "--vs", rival.folder, "--frames", 2, resolver=resolver)
     assert "Input 9x7" in result.stdout and "x as fast as tiny-casr" in result.stdout
+
+
+def test_an_onnx_file_that_was_counted_at_a_rounder_size_is_timed_as_asked(tmp_path):
+    def resolver(model, size):
+        return tiny_casr(tmp_path / "padded", (16, 8)) if size else read_bundle(path)
+
+    path = tiny_casr(tmp_path).graphs["model"].onnx
+    result = call("bench", path, "--size", "9x7", "--frames", 2, "--json", resolver=resolver)
+    report = json.loads(result.stdout)
+    assert (report["size"], report["params"]) == ([9, 7], 36) and report["graphs"]["model"]["gmacs"]
 
 
 def test_a_workstation_without_tensorrt_is_healthy(no_tensorrt):
