@@ -1,11 +1,12 @@
 """Finding the shipped recipes and weights by name. Cheap to import."""
 
-from importlib.resources import files
 from pathlib import Path
 
 from edgesr.runtime.errors import EdgesrError
 
-FOLDER = Path(str(files("edgesr.models") / "__init__.py")).parent
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries models/ inside the package; in a checkout it stands beside it.
+FOLDER = (_PACKAGE if (_PACKAGE / "models").is_dir() else _PACKAGE.parent) / "models"
 
 
 def shipped(suffix: str) -> list[str]:

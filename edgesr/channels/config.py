@@ -6,8 +6,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 
 def _ordered(span: tuple[float, float]) -> tuple[float, float]:
-    if span[0] > span[1]:
-        raise ValueError("the low end must come first")
+    if not span[0] <= span[1]:
+        raise ValueError("must be a number, or two with the low end first")
     return span
 
 
@@ -37,7 +37,7 @@ class PictureLink(_Link):
     snr_db: Span | None = None
     loss: ShareSpan = (0.0, 0.0)
     """Probability that a block is lost."""
-    blocks: list[Literal[8, 16]] = Field([8, 16], min_length=1)
+    blocks: list[Literal[8, 16]] = Field(default=[8, 16], min_length=1)
     clean_share: Share = 0.0
     """Pictures that pass untouched."""
     skip_share: Share = 0.0

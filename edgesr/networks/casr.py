@@ -8,9 +8,9 @@ from edgesr.networks.config import HEADS, CASRConfig
 from edgesr.networks.holes import Filled, fill_holes
 from edgesr.networks.layers import (
     Trunk,
+    WindowAttention,
     conv,
     damped,
-    neighbourhood_attention,
     shrink,
     shuffle_to_rgb,
 )
@@ -69,13 +69,14 @@ class DSCA(nn.Module):
         self.query = conv(deep, width)
         self.key = conv(shallow, width)
         self.value = conv(shallow, width)
+        self.attend = WindowAttention(window)
         self.out = damped(conv(width, deep))
 
     def forward(self, deep: Tensor, shallow: Tensor) -> Tensor:
         pooled = shrink(shallow, self.stride)
         padded = F.pad(pooled, [self.window // 2] * 4)
         keys, values = self.key(padded), self.value(padded)
-        return deep + self.out(neighbourhood_attention(self.query(deep), keys, values, self.window))
+        return deep + self.out(self.attend(self.query(deep), keys, values))
 
 
 def _interpolator(scale: int) -> nn.Conv2d:
@@ -111,7 +112,8 @@ class CASRNet(nn.Module):
     def forward(self, picture: Tensor) -> Tensor:
         holes = fill_holes(picture)
         subpixels, _ = self.restore(holes)
-        return shuffle_to_rgb(subpixels.clamp(0, 1) * holes.lit, self.scale)
+        # One pass both clips at white and keeps true black black; the ReLU fuses.
+        return shuffle_to_rgb(torch.minimum(F.relu(subpixels), holes.lit), self.scale)
 
     def restore(self, holes: Filled) -> tuple[Tensor, Tensor]:
         """The learned part: [batch, 3 * scale^2, H, W] subpixels, and the CSFE embedding."""

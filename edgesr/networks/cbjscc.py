@@ -37,8 +37,8 @@ class PaperDecoder(nn.Module):
     def __init__(self, n: int, t: int) -> None:
         super().__init__()
         self.mix = MixBlock(t)
+        self.widen = IRAB(t, 4 * n, n)
         self.layers = nn.Sequential(
-            IRAB(t, 4 * n, n),
             *(IRAB(n, 4 * n) for _ in range(2)),
             nn.ConvTranspose2d(n, n, 5, 2, 2, 1),
             *(IRAB(n, 2 * n) for _ in range(2)),
@@ -46,10 +46,10 @@ class PaperDecoder(nn.Module):
         self.out = nn.ConvTranspose2d(n, 3, 5, 2, 2, 1)
 
     def forward(self, symbols: Tensor) -> Tensor:
-        return self.out(self.layers(self.mix(symbols))) + 0.5
+        return self.out(self.layers(self.widen(self.mix(symbols)))) + 0.5
 
     def fixed_layers(self) -> list[nn.Module]:
-        return [self.out]
+        return [self.widen.narrow, self.out]
 
 
 class CBJSCC(nn.Module):
@@ -89,6 +89,4 @@ class CBJSCC(nn.Module):
 
     def fixed_layers(self) -> list[nn.Module]:
         """Layers whose output width is part of an interface, and is never pruned."""
-        mixes = [module for module in self.modules() if isinstance(module, MixBlock)]
-        inside = [layer for mix in mixes for layer in mix.modules()]
-        return [*self.encoder.fixed_layers(), *self.decoder.fixed_layers(), *inside]
+        return [*self.encoder.fixed_layers(), *self.decoder.fixed_layers()]

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgesr.networks.config import HEADS
-from edgesr.networks.layers import conv, damped, neighbourhood_attention, resize_like
+from edgesr.networks.layers import WindowAttention, conv, damped, resize_like
 
 ESA_WIDTH = 16
 SLOPE = 0.05
@@ -71,6 +71,7 @@ class ACmix(nn.Module):
         self.window, self.depth = window, width // HEADS
         self.query, self.key, self.value = (conv(width, width) for _ in range(3))
         self.position = conv(2, self.depth)
+        self.attend = WindowAttention(window)
         self.taps = nn.Conv2d(3 * HEADS, 9, 1, bias=False)
         self.shift = nn.Conv2d(9 * self.depth, width, 3, padding=1, groups=self.depth, bias=False)
         self.shift.weight.data.copy_(torch.eye(9).view(1, 9, 3, 3))
@@ -85,7 +86,7 @@ class ACmix(nn.Module):
         offsets = self.position(torch.stack(torch.meshgrid(steps, steps, indexing="ij"))[None])
         border = [self.window // 2] * 4
         keys, values = F.pad(key, border, "replicate"), F.pad(value, border, "replicate")
-        attended = neighbourhood_attention(query, keys, values, self.window, offsets)
+        attended = self.attend(query, keys, values, offsets)
         stacked = torch.cat([query, key, value], 1).reshape(
             -1, 3 * HEADS, self.depth * height, width
         )

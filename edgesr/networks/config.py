@@ -37,11 +37,11 @@ class CASRConfig(Strict):
 
 class CBJSCCConfig(Strict):
     family: Literal["cbjscc"] = "cbjscc"
-    ratio_96ths: int = Field(16, ge=4, le=32, multiple_of=HEADS)
+    ratio_96ths: int = Field(default=16, ge=4, le=32, multiple_of=HEADS)
     """The paper's T: complex symbols per picture value, times 96."""
     width: Width | None = None
     """The paper's N. Gives the paper's layout."""
-    stages: list[Stage] | None = Field(None, min_length=1, max_length=3)
+    stages: list[Stage] | None = Field(default=None, min_length=1, max_length=3)
     """Gives the edge layout instead, whose first stage has stride 8."""
 
     @model_validator(mode="after")

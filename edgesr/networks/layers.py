@@ -46,35 +46,42 @@ def shuffle_to_rgb(subpixels: Tensor, scale: int) -> Tensor:
     return rows.transpose(1, 2).reshape(1, 3, height * scale, width * scale)
 
 
-def neighbourhood_attention(
-    query: Tensor, keys: Tensor, values: Tensor, window: int, offsets: Tensor | None = None
-) -> Tensor:
+class WindowAttention(nn.Module):
     """Multi-head attention of each position over the window around it, at linear cost.
 
-    Keys and values come padded by window // 2 a side. Shifted slices stand in for unfold,
-    which TensorRT lacks and which needs `window` times the memory. `offsets`,
-    [1, depth of a head, window, window], is added to the key at each place in the window.
+    Shifted slices stand in for unfold, which TensorRT lacks and which needs more memory.
     """
-    depth = int(query.shape[1]) // HEADS
 
-    def shifts(maps: Tensor, axis: int) -> list[Tensor]:
-        before = (slice(None),) * axis
-        return [maps[(*before, slice(i, i + 1 - window or None))] for i in range(window)]
+    def __init__(self, window: int) -> None:
+        super().__init__()
+        self.window = window
 
-    def by_head(maps: Tensor) -> Tensor:
-        return maps.reshape(-1, depth, 1, maps.shape[2], maps.shape[3])
+    def forward(
+        self, query: Tensor, keys: Tensor, values: Tensor, offsets: Tensor | None = None
+    ) -> Tensor:
+        """Keys and values come padded by window // 2 a side.
 
-    def rows(maps: Tensor) -> list[Tensor]:
-        return shifts(torch.cat(shifts(by_head(maps), 4), 2), 3)  # each [.., depth, window, H, W]
+        `offsets`, [1, depth of a head, window, window], is added to the key at each place.
+        """
+        window, depth = self.window, int(query.shape[1]) // HEADS
 
-    scaled = by_head(query * depth**-0.5)
-    key_rows = rows(keys)
-    if offsets is not None:
-        key_rows = [row + offsets[:, :, i, :, None, None] for i, row in enumerate(key_rows)]
-    scores = torch.cat([(scaled * row).sum(1, keepdim=True) for row in key_rows], 2)
-    weights = scores.softmax(2).split(window, 2)
-    parts = [weight * row for weight, row in zip(weights, rows(values), strict=True)]
-    return sum(parts[1:], parts[0]).sum(2).reshape(query.shape)
+        def shifts(maps: Tensor, axis: int) -> list[Tensor]:
+            before = (slice(None),) * axis
+            return [maps[(*before, slice(i, i + 1 - window or None))] for i in range(window)]
+
+        def by_head(maps: Tensor) -> Tensor:
+            return maps.reshape(-1, depth, 1, maps.shape[2], maps.shape[3])
+
+        def rows(maps: Tensor) -> list[Tensor]:  # each [batch * heads, depth, window, H, W]
+            return shifts(torch.cat(shifts(by_head(maps), 4), 2), 3)
+
+        scaled, key_rows = by_head(query * depth**-0.5), rows(keys)
+        if offsets is not None:
+            key_rows = [row + offsets[:, :, i, :, None, None] for i, row in enumerate(key_rows)]
+        scores = torch.cat([(scaled * row).sum(1, keepdim=True) for row in key_rows], 2)
+        weights = scores.softmax(2).split(window, 2)
+        parts = [weight * row for weight, row in zip(weights, rows(values), strict=True)]
+        return sum(parts[1:], parts[0]).sum(2).reshape(query.shape)
 
 
 class Trunk(nn.Module):

@@ -4,10 +4,10 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -21,13 +21,26 @@ VERSIONS = {"model": 1, "checkpoint": 1}
 KEY = "edgesr"
 
 
+class Step(Strict):
+    """What every lineage entry has."""
+
+    model_config = ConfigDict(extra="allow")
+
+    command: str
+    teacher: dict[Literal["name", "model_id"], str] | None
+    steps: int
+    minutes: float
+    device: str
+    validation_db: float
+
+
 class Description(Strict):
     name: str
     network: NetworkConfig
     """The unpruned ancestor."""
     widths: Widths
     recipe: dict[str, Any]
-    lineage: list[dict[str, Any]]
+    lineage: list[Step]
 
 
 @dataclass
@@ -90,7 +103,7 @@ def save_model(model: Model, path: Path) -> None:
         network=model.network.config,
         widths=widths_of(model.network),
         recipe=model.recipe,
-        lineage=model.lineage,
+        lineage=[Step(**entry) for entry in model.lineage],
     )
     write_tensors(path, "model", tensors, description.model_dump())
 
@@ -112,4 +125,4 @@ def load_model(path: Path) -> Model:
         raise EdgesrError(
             f"{path} is not a usable model ({reason}). Copy or make it again."
         ) from error
-    return Model(description.name, network, description.recipe, description.lineage)
+    return Model(description.name, network, description.recipe, facts["lineage"])

@@ -53,8 +53,15 @@ class Trainer:
     """Trains `objective.network` in place, leaving it with the weights that validated best."""
 
     def __init__(
-        self, objective: Objective, photos: Photos, folder: Path, identity: dict[str, Any]
+        self,
+        objective: Objective,
+        photos: Photos,
+        folder: Path,
+        identity: dict[str, Any],
+        stream: int = 0,
     ) -> None:
+        """Runs with another `stream` draw other batches from the same seed."""
+        self.stream = stream
         self.photos, self.folder, self.recipe = photos, folder, objective.recipe
         self.objective = objective.to(photos.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = objective.network
@@ -130,7 +137,7 @@ class Trainer:
     def _step(self, done: float) -> float:
         recipe, progress = self.recipe, self.progress
         started, cpu_started = time.perf_counter(), time.process_time()
-        rng = np.random.default_rng([self.photos.seed, progress.step, rank()])
+        rng = np.random.default_rng([self.photos.seed, self.stream, progress.step, rank()])
         dice = Dice(int(rng.integers(2**62)), self.photos.device)
         stage_two = done >= recipe.schedule.stage_two
         truth = augment(self.photos.crops(progress.step, rng), recipe.data, rng, dice)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from edgesr.runtime.errors import EdgesrError
 
-VGG_TO_RELU4_4 = [64, 64, "pool", 128, 128, "pool", *[256] * 4, "pool", *[512] * 4]
+VGG_TO_RELU4_4: list[int | str] = [64, 64, "pool", 128, 128, "pool", *[256] * 4, "pool", *[512] * 4]
 
 
 def charbonnier(output: Tensor, target: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from edgesr.channels.config import PRESETS, SymbolLink
+from edgesr.channels.config import SymbolLink
 from edgesr.channels.dice import Dice
 from edgesr.channels.picture import DCDM, Damage
 from edgesr.channels.reduce import reduce_bicubic

@@ -38,33 +38,47 @@ class Pool(NamedTuple):
     complete: bool
 
 
+def split_photos(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Training and validation photos. Every run on a folder holds out the same ones."""
+    paths = [
+        path
+        for path in find_pictures(folder)
+        if not REDUCED_COPIES.search(str(path.relative_to(folder)))
+    ]
+    count = min(max(round(len(paths) * VALIDATION_SHARE), 1), MAX_VALIDATION_PHOTOS)
+    stride = max(len(paths) // count, 1)
+    stretches = (paths[start : start + stride] for start in range(0, count * stride, stride))
+    # From each stretch of the folder, the first usable photo from its middle on.
+    picks = (
+        next(filter(_can_validate, part[stride // 2 :] + part[: stride // 2]), None)
+        for part in stretches
+    )
+    held_out = [path for path in picks if path]
+    if len(paths) < 2 or not held_out:
+        raise EdgesrError(
+            f"{folder} needs two or more readable full-size photos, since some are held out "
+            "for validation. Add some."
+        )
+    return [path for path in paths if path not in held_out], held_out
+
+
+def _can_validate(path: Path) -> bool:
+    try:
+        return min(read_bgr(path).shape[:2]) >= 24
+    except EdgesrError:
+        return False  # it is reported when training meets it
+
+
+def _read_rgb(path: Path) -> np.ndarray:
+    return cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
+
+
 class Photos:
     def __init__(self, folder: Path, data: Data, device: torch.device, seed: int) -> None:
-        paths = [
-            path
-            for path in find_pictures(folder)
-            if not REDUCED_COPIES.search(str(path.relative_to(folder)))
-        ]
-        if len(paths) < 2:
-            raise EdgesrError(
-                f"{folder} has {len(paths)} full-size photos. Training needs two or more, "
-                "since some are held out for validation."
-            )
         self.folder, self.data, self.device, self.seed = folder, data, device, seed
         self.unreadable: set[Path] = set()
-        # The split ignores the seed, so that every run on a folder holds out the same photos.
-        count = min(max(round(len(paths) * VALIDATION_SHARE), 1), MAX_VALIDATION_PHOTOS)
-        held_out = paths[len(paths) // count // 2 :: len(paths) // count][:count]
-        self.paths = [path for path in paths if path not in held_out]
-        self.validation = [
-            self._tensor(_centre(photo))
-            for photo in map(self._read, held_out)
-            if photo is not None and min(photo.shape[:2]) >= 24
-        ]
-        if not self.validation:
-            raise EdgesrError(
-                f"{held_out[0]}, held out for validation, is unreadable or under 24 px. Remove it."
-            )
+        self.paths, held_out = split_photos(folder)
+        self.validation = [self._tensor(_centre(_read_rgb(path))) for path in held_out]
         self._loader = ThreadPoolExecutor(1)
         self._turns: dict[int, Future[Pool]] = {}
         self._whole: Pool | None = None
@@ -129,7 +143,7 @@ class Photos:
 
     def _read(self, path: Path) -> np.ndarray | None:
         try:
-            return cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
+            return _read_rgb(path)
         except EdgesrError as error:
             if path not in self.unreadable:
                 log.warning("Skipped: %s", error)

@@ -17,22 +17,22 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class Data(Strict):
-    crop: int = Field(192, ge=24, le=2048)
+    crop: int = Field(default=192, ge=24, le=2048)
     """Side of the full-size crops, in pixels."""
-    batch: int = Field(16, ge=1, le=4096)
+    batch: int = Field(default=16, ge=1, le=4096)
     """Crops a step, for each process."""
-    zooms: list[Annotated[float, Field(ge=0.1, le=1)]] = Field([1.0], min_length=1)
+    zooms: list[Annotated[float, Field(ge=0.1, le=1)]] = Field(default=[1.0], min_length=1)
     """Each photo is also used reduced by these factors."""
-    texture_bias: float = Field(0.0, ge=0, le=4)
+    texture_bias: float = Field(default=0.0, ge=0, le=4)
     """A crop's chance grows with its fine detail to this power."""
     recolour_share: Share = 0.0
     dark_share: Share = 0.0
     """Crops turned into night scenes or given letterbox bars."""
     camera_share: Share = 0.0
     """Small pictures made as cameras make them: aliased, JPEG-compressed or both."""
-    memory_mb: int = Field(2048, ge=1)
+    memory_mb: int = Field(default=2048, ge=1)
     """Decoded photos held at once. A larger folder takes turns."""
-    turn_steps: int = Field(500, ge=1)
+    turn_steps: int = Field(default=500, ge=1)
 
 
 class Loss(Strict):
@@ -55,21 +55,23 @@ class Distill(Strict):
 
 class Optimizer(Strict):
     kind: Literal["adam", "lion", "soap"] = "adam"
-    learning_rate: float = Field(1e-4, gt=0)
+    learning_rate: float = Field(default=1e-4, gt=0)
+    fine_tune_share: float = Field(default=0.3, gt=0)
+    """Share of the learning rate that `prune` fine-tunes with."""
     weight_decay: Weight = 0.0
-    clip_norm: float = Field(1.0, gt=0)
+    clip_norm: float = Field(default=1.0, gt=0)
 
 
 class Schedule(Strict):
-    steps: int = Field(10_000, ge=1)
+    steps: int = Field(default=10_000, ge=1)
     decay: Literal["cosine", "linear", "exponential"] = "cosine"
-    warmup_steps: int = Field(0, ge=0)
+    warmup_steps: int = Field(default=0, ge=0)
     stage_two: Share = 0.25
     """How far into the run the consistency loss starts and the channel may learn."""
-    average: float = Field(0.999, ge=0, lt=1)
+    average: float = Field(default=0.999, ge=0, lt=1)
     """Decay of the running average of the weights, which is what is validated and saved."""
-    validate_every: int = Field(1000, ge=1)
-    patience: int | None = Field(None, ge=1)
+    validate_every: int = Field(default=1000, ge=1)
+    patience: int | None = Field(default=None, ge=1)
     """Stop after this many validations without a new best."""
     mixed_precision: bool = True
     compile: bool = False
@@ -87,10 +89,14 @@ class Recipe(Strict):
     schedule: Schedule = Schedule()
 
     @model_validator(mode="after")
-    def _crop_fits(self) -> Self:
+    def _parts_agree(self) -> Self:
         multiple = self.network.scale if isinstance(self.network, CASRConfig) else 8
         if self.data.crop % multiple:
             raise ValueError(f"data.crop must be a multiple of {multiple} for this network")
+        # torch's compiler gets the gradient of edge padding wrong, and only these need it.
+        padded_gradient = self.picture_link.learnable or not isinstance(self.network, CASRConfig)
+        if self.schedule.compile and padded_gradient:
+            raise ValueError("schedule.compile is for CASR-Net with a channel that does not learn")
         return self
 
 

@@ -1,0 +1,1 @@
+"""Metrics, scoring, pictures and plots."""

@@ -1,0 +1,119 @@
+"""Scoring a codec against SNR, beside the paper and beside JPEG at channel capacity."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgesr.channels.config import Fading, SymbolLink
+from edgesr.evaluation.batch import each_file, pictures_in, read_truth
+from edgesr.evaluation.damage import damage_samples
+from edgesr.evaluation.metrics import Score, mean_score, psnr_db, score_rgb
+from edgesr.runtime.bundle import Bundle
+from edgesr.runtime.radio.codec import Codec
+
+FADING_DRAWS = 4
+PAPER_DB = {
+    64: {1: 28.53, 4: 29.36, 7: 29.90, 13: 30.04, 19: 30.54},
+    96: {1: 30.55, 4: 32.39, 7: 34.06, 13: 36.55, 19: 37.72},
+    192: {1: 31.90, 4: 33.71, 7: 35.41, 13: 38.58, 19: 40.81},
+}
+"""Table 1 of the CBJSCC paper: PSNR on Kodak over AWGN at ratio 1/6, by width N and SNR."""
+JPEG_QUALITIES = [*range(1, 20, 2), *range(20, 80, 4), *range(80, 101)]
+
+
+def jpeg_at_capacity(truth: np.ndarray, symbols: int, snrs: list[float]) -> list[Score]:
+    """The best JPEG that an ideal code fits into `symbols`, at each linear SNR.
+
+    The sender is taken to know the SNR. Where no JPEG fits, it sends the mean colour.
+    """
+    files = [
+        cv2.imencode(
+            ".jpg",
+            truth,
+            [
+                cv2.IMWRITE_JPEG_QUALITY,
+                quality,
+                cv2.IMWRITE_JPEG_OPTIMIZE,
+                1,
+                cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+                sampling,
+            ],
+        )[1]
+        for quality in JPEG_QUALITIES
+        for sampling in (cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
+    ]
+
+    def decoded(index: int) -> np.ndarray:
+        if index == len(files):
+            return np.full_like(truth, truth.mean((0, 1)).round())
+        return np.asarray(cv2.imdecode(files[index], cv2.IMREAD_COLOR))
+
+    bits = np.array([8 * len(file) for file in files] + [0])
+    quality = np.array([psnr_db(decoded(index), truth) for index in range(len(bits))])
+    score = cache(lambda index: score_rgb(decoded(index), truth))
+    return [score(int((quality * (bits <= symbols * np.log2(1 + snr))).argmax())) for snr in snrs]
+
+
+def score_codec(
+    bundle: Bundle,
+    data: Path,
+    snrs_db: list[float],
+    fadings: list[Fading],
+    loss: float = 0.0,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Mean RGB PSNR and SSIM of the 8-bit pictures, for each kind of fading at each SNR."""
+    links = [
+        SymbolLink(snr_db=(snr_db, snr_db), fading=fading, loss=(loss, loss))
+        for fading in fadings
+        for snr_db in snrs_db
+    ]
+
+    def draws(link: SymbolLink) -> range:
+        return range(1 if link.fading == "none" else FADING_DRAWS)
+
+    def linear_snrs(link: SymbolLink) -> np.ndarray:
+        """For JPEG, evenly spaced quantiles of |h|^2 stand for the fading."""
+        gains = -np.log((np.arange(8) + 0.5) / 8) if link.fading != "none" else np.ones(8)
+        return gains * 10 ** (link.snr_db[0] / 10)
+
+    def score(index: int, path: Path) -> tuple[list[list[Score]], np.ndarray, float]:
+        truth = read_truth(path, 0)
+        symbols, size = codec.encode(truth), (truth.shape[1], truth.shape[0])
+        first = (seed + index) * FADING_DRAWS
+        ours = [
+            [
+                score_rgb(codec.decode(damage_samples(symbols, link, first + draw), size), truth)
+                for draw in draws(link)
+            ]
+            for link in links
+        ]
+        arriving = round(len(symbols) * (1 - loss))
+        jpeg = jpeg_at_capacity(
+            truth, arriving, [snr for link in links for snr in linear_snrs(link)]
+        )
+        return ours, np.reshape(jpeg, (len(links), -1, 2)), len(symbols) / truth.size
+
+    with Codec(bundle) as codec:
+        results, failed = each_file(pictures_in(data), score)
+    ours, jpeg, ratios = zip(*results.values(), strict=True)
+    comparable = bundle.symbol_channels == bundle.stride**2 and not loss  # ratio 1/6
+    points = [
+        {
+            "snr_db": link.snr_db[0],
+            "fading": link.fading,
+            **mean_score([each for picture in ours for each in picture[index]]),
+            "jpeg_at_capacity": mean_score([each for picture in jpeg for each in picture[index]]),
+            "paper_kodak_psnr_db": {
+                f"N={width}": table[int(link.snr_db[0])]
+                for width, table in PAPER_DB.items()
+                if comparable and link.fading == "none" and link.snr_db[0] in table
+            },
+        }
+        for index, link in enumerate(links)
+    ]
+    report = {"model": bundle.name, "ratio": float(np.mean(ratios)), "loss": loss}
+    return {**report, "pictures": len(results), "points": points, "failed": failed}

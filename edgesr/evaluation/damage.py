@@ -1,0 +1,40 @@
+"""Putting 8-bit BGR pictures and complex64 samples through the channels."""
+
+import numpy as np
+import torch
+
+from edgesr.channels.config import PRESETS, PictureLink, SymbolLink
+from edgesr.channels.dice import Dice
+from edgesr.channels.picture import DCDM
+from edgesr.channels.reduce import reduce_bicubic
+from edgesr.channels.symbol import transmit
+from edgesr.evaluation.metrics import crop_to_multiple
+from edgesr.runtime.errors import EdgesrError
+
+
+def find_preset(name: str) -> PictureLink:
+    if name not in PRESETS:
+        raise EdgesrError(f"--channel {name} is not a preset. Use one of: {', '.join(PRESETS)}.")
+    return PRESETS[name]
+
+
+def to_tensor(bgr: np.ndarray) -> torch.Tensor:
+    """uint8 [H, W, 3] BGR to float [1, 3, H, W] RGB in 0..1."""
+    return torch.from_numpy(bgr.transpose(2, 0, 1)[None, ::-1].copy()) / 255
+
+
+@torch.no_grad()
+def damage_picture(bgr: np.ndarray, link: PictureLink, seed: int, scale: int = 1) -> np.ndarray:
+    """Reduce a uint8 BGR picture by `scale`, and send it over the picture link."""
+    small = to_tensor(crop_to_multiple(bgr, scale))
+    if scale > 1:
+        small = reduce_bicubic(small, scale).clamp(0, 1)
+    received = DCDM(link)(small, Dice(seed))
+    return (received[0].flip(0) * 255).round().byte().permute(1, 2, 0).contiguous().numpy()
+
+
+def damage_samples(samples: np.ndarray, link: SymbolLink, seed: int, packet: int = 1) -> np.ndarray:
+    """Send complex64 samples over the symbol link. The SNR is against their own mean power."""
+    sent = torch.tensor(samples).view(1, 1, 1, -1)
+    rms = sent.abs().square().mean().sqrt().clamp_min(1e-30)
+    return (transmit(sent / rms, link, Dice(seed), packet) * rms).flatten().numpy()

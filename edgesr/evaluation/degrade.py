@@ -1,0 +1,113 @@
+"""`degrade`: putting files through a simulated link."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from edgesr.channels.config import SymbolLink
+from edgesr.evaluation.batch import each_file
+from edgesr.evaluation.damage import damage_picture, damage_samples, find_preset
+from edgesr.evaluation.metrics import crop_to_multiple
+from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.files import refuse_overwrite
+from edgesr.runtime.pictures import (
+    Picture,
+    pair_paths,
+    read_picture,
+    refuse_inputs,
+    to_8_bits,
+    to_array,
+    write_picture,
+)
+from edgesr.runtime.radio import recording
+
+LOSSLESS = (".png", ".bmp", ".tif", ".tiff")
+MAX_SAMPLES = 200_000_000
+PACKET_SAMPLES = 184
+"""What fits one UDP datagram on Ethernet."""
+
+
+def degrade_pictures(
+    source: str | Path, out: str | Path, channel: str = "moderate", scale: int = 1, seed: int = 0
+) -> dict[str, Any]:
+    """Reduce a picture or a folder of them by `scale`, and damage them by a preset."""
+    link, targets = find_preset(channel), dict(pair_paths(Path(source), Path(out)))
+    if Path(source).is_dir() or Path(out).is_dir() or not Path(out).suffix:
+        targets = _lossless(targets)
+    elif Path(out).suffix.lower() not in LOSSLESS:
+        raise EdgesrError(f"{out} would smear the exact zeros of lost blocks. End --out in .png.")
+
+    def degrade(index: int, path: Path) -> str:
+        picture = read_picture(path)
+        if min(picture.bgr.shape[:2]) < scale:
+            raise EdgesrError(f"{path} is too small to reduce. Give a lower --scale.")
+        bgr, alpha = (
+            damage_picture(to_8_bits(picture.bgr), link, seed + index, scale),
+            picture.alpha,
+        )
+        if alpha is not None:
+            alpha = crop_to_multiple(to_8_bits(alpha), scale)
+            alpha = cv2.resize(alpha, bgr.shape[1::-1], interpolation=cv2.INTER_AREA)
+        write_picture(targets[path], to_array(Picture(bgr, alpha)), picture.profile)
+        return str(targets[path])
+
+    written, failed = each_file(list(targets), degrade)
+    return {"written": list(written.values()), "failed": failed}
+
+
+def _lossless(targets: dict[Path, Path]) -> dict[Path, Path]:
+    """Name lossy files .png: JPEG would smear the exact zeros that mark a lost block."""
+    result, taken = dict(targets), {*targets, *targets.values()}
+    for source, target in targets.items():
+        if target.suffix.lower() not in LOSSLESS:
+            renamed = target.with_suffix(".png")
+            while renamed in taken:
+                target = renamed = target.with_name(f"{target.name}.png")
+            result[source] = renamed
+            taken.add(renamed)
+    refuse_inputs(list(result), list(result.values()))
+    return result
+
+
+def degrade_recordings(
+    source: str | Path,
+    out: str | Path,
+    snr_db: float,
+    rayleigh: bool = False,
+    loss: float = 0.0,
+    seed: int = 0,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Add noise to a recording or a folder of them; also one fading gain, and erased packets."""
+    source, out = Path(source), Path(out)
+    # The gain is left in: correcting it is the receiver's job.
+    fading = "rayleigh-blind" if rayleigh else "none"
+    link = SymbolLink.model_validate({"snr_db": snr_db, "fading": fading, "loss": loss})
+    if source.is_dir():
+        targets = {
+            path: out / path.relative_to(source) for path in recording.find_recordings(source)
+        }
+        if not targets:
+            raise EdgesrError(f"{source} has no recordings. `edgesr send` makes them.")
+    else:
+        targets = {source: out / source.name if out.is_dir() else out}
+
+    def files(path: Path) -> tuple[Path, ...]:
+        return (path,) if recording.is_bare(path) else recording.pair_of(path)
+
+    outputs = [file for path in targets.values() for file in files(path)]
+    refuse_inputs([file for path in targets for file in files(path)], outputs)
+    for path in outputs:
+        refuse_overwrite(path, force)
+
+    def degrade(index: int, path: Path) -> str:
+        sent = recording.read_recording(path)
+        if sent.samples > MAX_SAMPLES:
+            raise EdgesrError(f"{path} is past the limit of {MAX_SAMPLES:,} samples. Split it.")
+        received = damage_samples(sent.read(), link, seed + index, PACKET_SAMPLES)
+        recording.write_recording(targets[path], received, sent.metadata)
+        return str(targets[path])
+
+    written, failed = each_file(list(targets), degrade)
+    return {"written": list(written.values()), "failed": failed}

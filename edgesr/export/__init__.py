@@ -1,0 +1,1 @@
+"""ONNX, mixed precision, checks and bundle writing."""

@@ -1,0 +1,87 @@
+"""From whatever the user calls MODEL to a bundle, exporting at first use.
+
+Later uses import neither torch nor onnx.
+"""
+
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from edgesr.catalog import find_weights, shipped
+from edgesr.runtime.bundle import MANIFEST, Bundle, read_bundle, sha256_of
+
+log = logging.getLogger(__name__)
+
+PACKAGE = Path(__file__).parent.parent
+
+
+def is_weights(model: str | Path) -> bool:
+    """Whether MODEL stands for a model file, not for a bundle or an ONNX file."""
+    path = Path(model)
+    if str(model) in shipped(".toml"):
+        return not (path / MANIFEST).is_file()
+    return not (path.is_dir() or path.suffix.lower() == ".onnx")
+
+
+def locate(model: str | Path, size: tuple[int, int] | None = None) -> Bundle:
+    """A bundle that runs `model`; given a (width, height), one that knows its costs there."""
+    if is_weights(model):
+        path = find_weights(model)
+        bundle = _cached(sha256_of(path), lambda folder: _export(path, folder))
+    else:
+        bundle = read_bundle(Path(model))
+    if bundle.size and bundle.family != "onnx":
+        return bundle
+    size = size and (bundle.size or size)
+    if size is None:
+        return bundle
+    key = f"{bundle.name} {[graph.sha256 for graph in bundle.graphs.values()]} {size}"
+    return _cached(key, lambda folder: _fix(bundle, size, folder))
+
+
+def _cached(key: str, write: Callable[[Path], None]) -> Bundle:
+    digest = hashlib.sha256(os.fsencode(key))
+    for source in sorted([*PACKAGE.glob("networks/*.py"), *PACKAGE.glob("export/*.py")]):
+        digest.update(source.read_bytes())  # another edgesr may export another graph
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgesr"
+    folder = root / digest.hexdigest()[:24]
+    if not folder.exists():
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=root) as scratch:
+            staged = Path(scratch) / "bundle"
+            staged.mkdir()
+            write(staged)
+            try:
+                staged.rename(folder)
+            except OSError:
+                if not folder.exists():  # else another process was quicker
+                    raise
+    return read_bundle(folder)
+
+
+def _export(path: Path, folder: Path) -> None:
+    from edgesr.export.bundle import write_free_bundle
+    from edgesr.networks.model_file import load_model
+
+    model = load_model(path)
+    log.info("Exporting %s to ONNX; later runs reuse it.", model.name)
+    write_free_bundle(model, folder)
+
+
+def _fix(bundle: Bundle, size: tuple[int, int], folder: Path) -> None:
+    import onnx
+
+    from edgesr.export.graphs import count_weights, fix_sizes
+    from edgesr.export.manifest import write_manifest
+
+    free = {name: onnx.load(graph.onnx) for name, graph in bundle.graphs.items()}
+    keys = ("family", "name", "model_id", "params", "scale", "stride", "symbol_channels")
+    facts = {key: getattr(bundle, key) for key in keys}
+    if bundle.family == "onnx":
+        facts["params"] = count_weights(free["model"])
+        width, height = (-(-side // bundle.stride) * bundle.stride for side in size)
+        size = width, height
+    write_manifest(folder, facts, size, fix_sizes(free, size))

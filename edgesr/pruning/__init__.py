@@ -1,0 +1,1 @@
+"""Channel selection and the prune-and-verify schedule."""

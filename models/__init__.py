@@ -1,1 +1,0 @@
-"""The shipped recipes and weights, installed as `edgesr.models`."""

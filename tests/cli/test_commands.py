@@ -1,0 +1,76 @@
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+MISTAKES = {
+    "train {recipe} --data {empty} --out {out}": "empty",
+    "train nothing --data {photos} --out {out}": "casr-nano, casr-paper",
+    "train {recipe} --data {photos} --out {empty}/m.pt": "ends in .safetensors",
+    "train {recipe} --data {photos} --out {casr}": "--force",
+    "train {recipe} --data {photos} --out {casr} --init {casr} --force": "input",
+    "train {recipe} --data {photos} --out {out} --init {codec}": "another network",
+    "train {recipe} --data {photos} --out {out} --device cuda:99": "--device",
+    "train {recipe} --data {photos} --out {out} --minutes -1": "--minutes",
+    "distill --teacher {casr} --student casr-nano --data {photos} --out {out}": "x2 CASR-Net",
+    "distill --teacher {codec} --student {recipe} --data {photos} --out {out}": "must match",
+    "distill --teacher casr-paper --student {recipe} --data {photos} --out {out}": "recipe without",
+    "prune {casr} --data {photos} --out {out} --max-drop 5": "0.05 for 5%",
+    "prune {casr} --data {photos} --out {out} --ratio 0.01": "Raise the ratio",
+    "pipeline --out {empty}/run --ratio 0.5": "at most 0.3",
+    "pipeline --out {empty}/run --size 5000x5000": "past the limit",
+    "pipeline --out {empty}/run --teacher {codec}": "must match",
+    "export {casr} --size 320 --out {empty}/b": "WIDTHxHEIGHT",
+    "export {casr} --size 5000x5000 --out {empty}/b": "past the limit",
+    "export {recipe} --out {empty}/b": "not a safetensors file",
+    "eval {casr} --data {photos} --snr 7": "picture model",
+    "eval {casr} --data {photos} --channel awful": "moderate",
+    "eval {casr} --data {photos}/coffee.png --inputs {photos}": "reduced by 2",
+    "eval {codec} --data {photos} --channel mild": "--snr",
+    "eval {codec} --data {photos} --snr 1,nan": "not a number",
+    "degrade {photos} --out {photos}": "input",
+    "degrade {photos} --out {empty}/d --snr 7": "no recordings",
+    "degrade {photos}/coffee.png --out {empty}/d.jpg": ".png",
+    "info {empty}": "not a bundle",
+    "run nothing {photos} --out {empty}/r": "nothing is not a model",
+}
+
+
+@pytest.mark.parametrize(("line", "message"), MISTAKES.items())
+def test_a_mistake_gets_one_message_and_writes_nothing(
+    cli, line, message, tiny_casr_recipe, casr_file, codec_file, photos, tmp_path
+):
+    empty = tmp_path / "empty"
+    empty.mkdir()
+    names = {"recipe": tiny_casr_recipe, "casr": casr_file, "codec": codec_file, "photos": photos}
+    words = [
+        word.format(**names, empty=empty, out=empty / "m.safetensors") for word in shlex.split(line)
+    ]
+    result = cli(*words)
+    assert result.status == 1
+    assert message in result.message
+    assert not list(empty.iterdir())
+
+
+def test_info_works_on_a_recipe(cli):
+    report = cli("info", "cbjscc-paper", "--set", "network.width=64", "--json").json
+    assert report["params"] == pytest.approx(0.87e6, rel=0.01)
+    assert report["gmacs"] == pytest.approx(19.7 + 19.1, rel=0.01)
+
+
+def test_a_model_used_before_runs_without_torch_and_a_changed_one_is_exported_again(
+    cli, casr_file, codec_file, photos, tmp_path
+):
+    model = shutil.copy(casr_file, tmp_path / "m.safetensors")
+    arguments = ["run", str(model), str(photos / "coffee.png"), "--out", str(tmp_path / "a.png")]
+    assert cli(*arguments).status == 0
+    first = (tmp_path / "a.png").read_bytes()
+    program = (
+        "import sys; sys.modules.update(torch=None, onnx=None); from edgesr.cli import main; main()"
+    )
+    subprocess.run([sys.executable, "-c", program, *arguments[:-1], tmp_path / "b.png"], check=True)
+    assert (tmp_path / "b.png").read_bytes() == first
+    shutil.copy(codec_file, model)
+    assert "radio codec" in cli(*arguments).message

@@ -1,0 +1,152 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import parser
+from torch.utils.flop_counter import FlopCounterMode
+
+import edgesr
+from edgesr import EdgesrError
+from edgesr.export import bundle as exporter
+from edgesr.export.graphs import cost_of, fix_sizes
+from edgesr.export.half import HalfRunner, mixed_twin
+from edgesr.export.rules import broken_rules
+from edgesr.networks.model_file import load_model
+from edgesr.runtime.bundle import read_bundle
+
+SIZE = (44, 26)
+
+
+def graph(body, opset=13, weights=""):
+    header = f'<ir_version: 7, opset_import: ["": {opset}]>'
+    ports = "(float[1,1,4,4] x) => (float[1,1,4,4] y)"
+    text = f"{header} g {ports} <float[1,1,1,1] w = {{2}}{weights}> {{{body}}}"
+    model = onnx.shape_inference.infer_shapes(parser.parse_model(text))
+    for index, node in enumerate(model.graph.node):
+        node.name = f"n{index}"
+    return model
+
+
+@pytest.mark.parametrize("file", ["casr_file", "codec_file"])
+def test_a_bundle_gives_torchs_picture_and_builds_real_engines(file, tmp_path, request):
+    pytest.importorskip("tensorrt_rtx")
+    path = request.getfixturevalue(file)
+    report = edgesr.export_model(path, tmp_path / "b", SIZE, trt=True)
+    bundle, network = read_bundle(tmp_path / "b"), load_model(path).network
+    assert len(report["engines"]) == len(bundle.graphs)
+    for engine in report["engines"]:
+        assert Path(engine["path"]).stat().st_size > 10_000
+        assert engine["precision"] == "FP16"
+    for each in bundle.graphs.values():
+        assert not broken_rules(onnx.load(each.onnx))
+        onnx.checker.check_model(each.fp16_onnx, full_check=True)
+    bgr = np.random.default_rng(0).integers(1, [80, 160, 255], (*SIZE[::-1], 3), np.uint8)
+    with FlopCounterMode(display=False) as counter:
+        expected = network(
+            torch.from_numpy(bgr[:, :, ::-1].transpose(2, 0, 1)[None] / np.float32(255))
+        )
+    assert sum(each.macs for each in bundle.graphs.values()) == pytest.approx(
+        counter.get_total_flops() / 2, rel=0.01
+    )
+    if file == "casr_file":
+        output = edgesr.load(tmp_path / "b").restore(bgr)
+    else:
+        codec = edgesr.load_codec(tmp_path / "b")
+        output = codec.decode(codec.encode(bgr), SIZE)
+        pinned = bundle.graphs["encoder"].fp32_nodes
+        assert all(
+            any(scope in name for name in pinned) for scope in ("gdn_in", "gdn_out", "power")
+        )
+    np.testing.assert_allclose(
+        output[:, :, ::-1], expected[0].permute(1, 2, 0).detach() * 255, atol=0.6
+    )
+
+
+def test_without_tensorrt_the_bundle_is_kept_with_what_to_run(
+    casr_file, tmp_path, monkeypatch, caplog
+):
+    for name in ("tensorrt", "tensorrt_rtx"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert edgesr.export_model(casr_file, tmp_path / "b", SIZE, trt=True)["engines"] == []
+    assert "edgesr.pyz build" in caplog.text
+    assert (tmp_path / "b/edgesr.pyz").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "problem"),
+    [
+        (graph("y = Relu(x)", opset=14), "opsets"),
+        (graph("y = Reciprocal(x)"), "not a supported operator"),
+        (graph("k = Identity(w) y = Conv(x, k)"), "not constants"),
+        (graph('y = Resize<mode="cubic">(x, , s)', weights=", float[4] s = {1,1,1,1}"), "cubic"),
+    ],
+)
+def test_what_tensorrt_8_2_refuses_is_caught(model, problem):
+    assert problem in "".join(broken_rules(model))
+
+
+def test_costs_follow_a_hand_count():
+    model = fix_sizes({"model": graph("a = Conv(x, w) b = Relu(a) y = Add(b, x)")}, (4, 4))["model"]
+    assert cost_of(model) == (16, 2 * 16 * (2 + 3))
+
+
+def test_the_half_runner_rounds_between_layers_and_sees_a_hidden_overflow():
+    model = graph("a = Mul(x, x) b = Div(a, x) y = Min(b, x)")
+    x = np.linspace(100, 200, 16, dtype=np.float32).reshape(1, 1, 4, 4)
+    half = x.astype(np.float16)
+    output, overflow = HalfRunner(mixed_twin(model, []))(x)
+    assert np.array_equal(output, np.minimum(half * half / half, half))
+    assert overflow is None
+    assert HalfRunner(mixed_twin(model, []))(2 * x)[1] == "a"
+    assert HalfRunner(mixed_twin(model, ["n0", "n1"]))(2 * x)[1] is None
+
+
+def overflowing(network):
+    network.stem.weight.data *= 3e4
+    network.stem.bias.data += 6e4
+    network.detail.weight.data *= 0
+
+
+def imprecise(network):
+    network.base.bias.data += 1000
+    network.detail.bias.data -= 1000
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"), [(overflowing, "overflows"), (imprecise, "FP16 costs")]
+)
+def test_a_model_unfit_for_fp16_fails_and_leaves_nothing(casr_file, tmp_path, spoil, message):
+    model = load_model(casr_file)
+    spoil(model.network)
+    with pytest.raises(EdgesrError, match=message):
+        exporter.export_bundle(model, SIZE, tmp_path / "b")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_that_disagrees_with_torch_fails(casr_file, tmp_path, monkeypatch):
+    model, other = load_model(casr_file), load_model(casr_file).network
+    other.base.bias.data += 0.01
+    monkeypatch.setattr(exporter, "trace", lambda _, trace=exporter.trace: trace(other))
+    with pytest.raises(EdgesrError, match="differ"):
+        exporter.export_bundle(model, SIZE, tmp_path / "b")
+
+
+def test_only_a_bundle_is_replaced_only_when_told_and_users_files_stay(casr_file, tmp_path):
+    out = tmp_path / "b"
+    edgesr.export_model(casr_file, out, SIZE)
+    (out / "notes.txt").write_text("mine")
+    (out / "model.engine").write_text("for the old size")
+    with pytest.raises(EdgesrError, match="--force"):
+        edgesr.export_model(casr_file, out, (8, 8))
+    with pytest.raises(EdgesrError, match="not a bundle"):
+        edgesr.export_model(casr_file, tmp_path, (8, 8), force=True)
+    out.rename(tmp_path / ".b.replaced")  # as a kill between the two renames leaves it
+    edgesr.export_model(casr_file, out, (8, 8), force=True)
+    assert json.loads((out / "manifest.json").read_text())["size"] == [8, 8]
+    assert (out / "notes.txt").read_text() == "mine"
+    assert not (out / "model.engine").exists()
+    assert list(tmp_path.iterdir()) == [out]

@@ -1,0 +1,48 @@
+import re
+
+import pytest
+
+from edgesr import api
+from edgesr.networks.model_file import load_model
+
+
+def test_the_pipeline_resumes_beats_bicubic_and_reports(cli, tmp_path, monkeypatch):
+    out = tmp_path / "<b>run"
+    command = [
+        "pipeline",
+        "--out",
+        out,
+        "--steps",
+        10,
+        "--size",
+        "64x48",
+        "--set",
+        "data.batch=2",
+        "--json",
+    ]
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(api, "export_model", interrupt)
+        assert cli(*command).status == 130
+    trained = (out / "pruned.safetensors").stat().st_mtime_ns
+    report = cli(*command).json
+    assert (out / "pruned.safetensors").stat().st_mtime_ns == trained
+
+    pruned = report["stages"]["pruned"]
+    assert pruned["psnr_db"]["moderate"] > pruned["bicubic_psnr_db"]["moderate"] + 4
+    assert pruned["params"] < report["stages"]["distilled"]["params"]
+    assert report["bench"]["verdict"] == "estimated-pass"
+    assert [entry["command"] for entry in load_model(out / "pruned.safetensors").lineage] == [
+        "distill",
+        "prune",
+    ]
+    page = (out / "report.html").read_text()
+    assert f"{pruned['psnr_db']['moderate']:.2f}" in page
+    assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
+    assert "<b>" not in page
+    assert "--force" in cli(*command).message
+    pytest.importorskip("tensorrt_rtx")
+    assert (out / "bundle/model.engine").stat().st_size > 100_000
