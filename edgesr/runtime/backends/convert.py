@@ -3,6 +3,10 @@
 import cv2
 import numpy as np
 
+STRIP_PIXELS = 2**16
+"""Whole planes would be fresh pages for every frame, and faulting them in costs more than the
+conversion. Strips reuse the same few."""
+
 
 def picture_to_tensor(picture: np.ndarray) -> np.ndarray:
     """uint8 BGR HWC to float32 RGB NCHW in 0..1."""
@@ -14,11 +18,18 @@ def picture_to_tensor(picture: np.ndarray) -> np.ndarray:
 
 def tensor_to_picture(tensor: np.ndarray) -> np.ndarray:
     """float32 RGB NCHW in 0..1 to uint8 BGR HWC, rounded and clipped."""
-    # addWeighted scales, rounds and saturates in one vector pass; convertScaleAbs would mirror
-    # negative values instead of clipping them.
-    return cv2.merge(
-        [cv2.addWeighted(plane, 255, plane, 0, 0, dtype=cv2.CV_8U) for plane in tensor[0, ::-1]]
-    )
+    height, width = tensor.shape[2:]
+    picture = np.empty((height, width, 3), np.uint8)
+    rows = max(1, STRIP_PIXELS // width)
+    for top in range(0, height, rows):
+        # addWeighted scales, rounds and saturates in one vector pass; convertScaleAbs would
+        # mirror negative values instead of clipping them.
+        planes = [
+            cv2.addWeighted(plane, 255, plane, 0, 0, dtype=cv2.CV_8U)
+            for plane in tensor[0, ::-1, top : top + rows]
+        ]
+        cv2.merge(planes, picture[top : top + rows])
+    return picture
 
 
 def all_finite(tensor: np.ndarray) -> bool:

@@ -32,7 +32,7 @@ def test_one_bad_value_is_found_anywhere(bad, index):
     assert not all_finite(tensor)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (7, 5), (3, 40)])
+@pytest.mark.parametrize("size", [(1, 1), (7, 5), (3, 40), (171, 97)])
 @pytest.mark.parametrize("fixed", [True, False])
 def test_a_picture_comes_back_enlarged(tmp_path, size, fixed):
     picture = noise_picture(size)
