@@ -118,7 +118,7 @@ def settle(layout: Layout, fit: Fit) -> Observation:
     for _ in range(6):
         seen = Observation(layout, fit)
         fit, gained = seen.improved()
-        if gained < 1:
+        if gained < 4:  # what fitting four parameters to noise would gain
             break
     return seen
 

@@ -37,7 +37,8 @@ class _Buffer:
     def append(self, samples: np.ndarray) -> None:
         if self.end + len(samples) - self._origin > len(self._store):
             kept = self.view(self.first, self.end)
-            self._store = np.empty(2 * len(kept) + 4 * len(samples), np.complex64)
+            if 2 * len(kept) + len(samples) > len(self._store):
+                self._store = np.empty(3 * len(kept) + 2 * len(samples), np.complex64)
             self._store[: len(kept)], self._origin = kept, self.first
         self.end += len(samples)
         added = self.view(self.end - len(samples), self.end)

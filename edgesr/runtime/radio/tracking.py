@@ -46,6 +46,7 @@ def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Option
     present = _presence(seen, level)
     if not present.all():
         best = seen.fit._replace(runs=np.where(present, 0, -1))
+        # With both beacons in their places, nothing between them was deleted.
         ends = present[seen.chosen[[0, -1]]].all() and np.ptp(seen.chosen) > layout.blocks + BEACON
         split = None if ends else find_runs(wave, layout, anchor, level)
         if split is not None and _covered(layout, split) > _covered(layout, best):
@@ -67,13 +68,13 @@ def _as_one_run(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> 
     arrived = np.sum(np.abs(sent[~wave.is_blank(times)]) ** 2)
     if anchor.level is None or strength < 0.85 * arrived * anchor.level[0] ** 0.5:
         rate, carrier = _search_clock(wave, time, arms, sent)
-    fit = Fit(wave.tuned(wave.carrier + carrier), rate, np.array([time - rate * pivot]), near)
+    wave, offsets = wave.tuned(wave.carrier + carrier), np.array([time - rate * pivot])
     reach = _FIRST_REACH
     while True:
-        seen = settle(layout, fit._replace(runs=np.where(distance < reach, 0, -1)))
+        seen = settle(layout, Fit(wave, rate, offsets, np.where(distance < reach, 0, -1)))
         if reach >= layout.length:
             return seen
-        fit, reach = seen.fit, reach * 8
+        (wave, rate, offsets, _), reach = seen.fit, reach * 8
 
 
 def _search_clock(

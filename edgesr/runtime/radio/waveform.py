@@ -20,9 +20,9 @@ def phasor(cycles: np.ndarray) -> np.ndarray:
     return np.exp(2j * np.pi * cycles).astype(np.complex64)
 
 
-def _ramp(first: int, count: int, frequency: float) -> np.ndarray:
+def _ramp(first: float, count: int, frequency: float) -> np.ndarray:
     """phasor(frequency * (first + arange(count))), for the price of one product a sample."""
-    coarse = phasor(frequency * np.arange(first, first + count, 256))
+    coarse = phasor(frequency * (first + np.arange(0, count, 256)))
     return (coarse[:, None] * phasor(frequency * np.arange(256))).ravel()[:count]
 
 
@@ -117,8 +117,8 @@ class Waveform:
         place += skipped * self.sps
         found = self._samples[max(place, 0) :: self.sps][: count - skipped]
         result = np.zeros(count, np.complex64)
-        turn = phasor(np.array(-self.carrier * place / self.sps))
-        result[skipped : skipped + len(found)] = found * _ramp(0, len(found), -self.carrier) * turn
+        turns = _ramp(place / self.sps, len(found), -self.carrier)
+        np.multiply(found, turns, result[skipped : skipped + len(found)])
         return result
 
     def _places(self, times: np.ndarray) -> np.ndarray:
