@@ -145,8 +145,8 @@ def _snapped(seen: Observation) -> Observation:
     fit = seen.fit
     places = seen.layout.known[seen.chosen]
     times = fit.offsets[seen.runs] + fit.rate * places
-    shifts = np.bincount(seen.runs, times - places, len(fit.offsets))
-    shifts = shifts / np.maximum(np.bincount(seen.runs, minlength=len(shifts)), 1)
+    sums = np.bincount(seen.runs, times - places, len(fit.offsets))
+    shifts = sums / np.maximum(np.bincount(seen.runs, minlength=len(sums)), 1)
     offsets = np.rint(shifts * fit.wave.sps) / fit.wave.sps
     miss = np.mean((times - places - offsets[seen.runs]) ** 2)
     if miss > 0.02 or (miss == 0 and fit.rate == 1):
