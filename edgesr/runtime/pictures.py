@@ -2,7 +2,9 @@
 
 import io
 import os
+import struct
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Iterator, List, NamedTuple, Optional, Tuple
 
@@ -12,7 +14,7 @@ from PIL import Image, ImageFile
 
 from .errors import EdgesrError
 from .files import write_atomically
-from .limits import MAX_PIXELS
+from .limits import MAX_PIXELS, check_size
 
 _JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
 _HOLD_16_BITS = (".png", ".tif", ".tiff", ".ppm", ".pgm")
@@ -23,8 +25,8 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _LONGEST_SIDE = {".webp": 16383, ".gif": 65535, **dict.fromkeys(_JPEG, 65500)}
 _EXIF_ORIENTATION = 274
 
-# MAX_PIXELS is checked below, with a message of its own.
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+# Pillow warns of sizes and damage that get a message of their own here.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Picture(NamedTuple):
@@ -81,6 +83,7 @@ def decode_picture(stream: BinaryIO, name: str, max_pixels: int = MAX_PIXELS) ->
         with Image.open(stream, formats=_FORMATS) as image:
             if image.width * image.height > max_pixels:
                 raise EdgesrError(f"{name} is {image.width}x{image.height}; {too_large}")
+            check_size(image.width, image.height, name)
             return _decode(image, stream, name)
     except Image.DecompressionBombError as error:
         raise EdgesrError(f"{name} is too large; {too_large}") from error
@@ -111,7 +114,8 @@ def _decode(image: ImageFile.ImageFile, stream: BinaryIO, name: str) -> Picture:
         rgb = image if image.mode == "RGB" else image.convert("RGB")
         pixels = cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
     if image.format != "TIFF":  # both libraries turn a TIFF as they decode it
-        pixels = _upright(pixels, image.getexif().get(_EXIF_ORIENTATION, 1))
+        with suppress(SyntaxError, ValueError, struct.error):  # bad EXIF spoils no picture
+            pixels = _upright(pixels, image.getexif().get(_EXIF_ORIENTATION, 1))
     return Picture(
         bgr=np.ascontiguousarray(pixels[..., :3]),
         alpha=np.ascontiguousarray(pixels[..., 3]) if pixels.shape[2] == 4 else None,

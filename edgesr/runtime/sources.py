@@ -101,7 +101,8 @@ def open_source(spec: str, size: Optional[Size] = None, live_size: Optional[Size
         return CameraSource(spec, pipeline, cv2.CAP_GSTREAMER, advice, live_box)
     if "://" in spec:
         return _open_address(spec, size, live_box)
-    raise EdgesrError(f"{spec} does not exist. Give {KINDS}.")
+    shown = re.sub(r":.*@", ":...@", spec)  # a mistyped address still holds its password
+    raise EdgesrError(f"{shown} does not exist. Give {KINDS}.")
 
 
 def _open_path(path: Path, size: Optional[Size]) -> Source:

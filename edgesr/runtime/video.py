@@ -1,6 +1,7 @@
 """Reading and writing video files."""
 
 import logging
+import os
 import struct
 import time
 from contextlib import ExitStack
@@ -81,9 +82,8 @@ def open_video(path: Path, box: Optional[Size]) -> VideoSource:
                 f"{path} is cut short. Copy it again, or save what is left of it "
                 "with `ffmpeg -i CUT -c copy WHOLE`."
             )
-    # An absolute path, because FFmpeg takes "name:" for a protocol.
     capture = open_capture(
-        str(path.absolute()),
+        _for_ffmpeg(path),
         cv2.CAP_FFMPEG,
         f"{path} is cut short, damaged or not a video. Give a whole MP4, MKV, AVI or WebM file.",
     )
@@ -92,6 +92,14 @@ def open_video(path: Path, box: Optional[Size]) -> VideoSource:
     width, height = capture.get(cv2.CAP_PROP_FRAME_WIDTH), capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
     check_size(int(width), int(height), str(path))
     return VideoSource(str(path), capture, box)
+
+
+def _for_ffmpeg(path: Path) -> str:
+    """Absolute, because FFmpeg takes "name:" for a protocol. OpenCV crashes on all but UTF-8."""
+    try:
+        return os.fsencode(str(path.absolute())).decode()
+    except UnicodeDecodeError as error:
+        raise EdgesrError(f"{str(path)!r} is not a UTF-8 name. Rename it.") from error
 
 
 def _declared_bytes(stream: BinaryIO) -> int:
@@ -190,7 +198,7 @@ class VideoSink(WriterSink):
         self._scratch = self._commit.enter_context(atomic_path(self._path))
         self._scratch.touch()  # says why, if the place cannot be written
         fourcc = int.from_bytes(codec.encode(), "little")
-        return cv2.VideoWriter(str(self._scratch.absolute()), cv2.CAP_FFMPEG, fourcc, fps, size)
+        return cv2.VideoWriter(_for_ffmpeg(self._scratch), cv2.CAP_FFMPEG, fourcc, fps, size)
 
     def write(self, frame: Frame) -> None:
         if not self._source.live or self._writer is not None:

@@ -1,0 +1,216 @@
+import base64
+import http.client
+import io
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.frames import Frame, Source
+from edgesr.runtime.limits import MAX_UPLOAD_BYTES
+from edgesr.runtime.loop import Tally
+from edgesr.runtime.pictures import encode_picture
+from edgesr.runtime.restorer import Restorer
+from edgesr.runtime.server import view
+from edgesr.runtime.server.access import check_exposure
+from edgesr.runtime.server.app import Service
+from edgesr.runtime.server.listener import listen
+from edgesr.runtime.server.replay import open_as_live
+from tests.runtime.bundles import tiny_casr
+from tests.runtime.streaming import (
+    DEADLINE_S,
+    decoded,
+    enlarged,
+    noise,
+    png_claiming,
+    wait_until,
+    write_video,
+)
+
+PIXELS = noise(70, 41)
+PNG = encode_picture(PIXELS, "a.png")
+TOKEN = "correct-horse"
+
+
+class Server:
+    def __init__(self, stack, folder, gain=1.0, tally=None, token=None, queue=4, box=None):
+        self.restorer = stack.enter_context(
+            Restorer(tiny_casr(folder, (64, 36), 2, gain), "cpu", 1)
+        )
+        self.service = Service(self.restorer, tally, token, queue, box)
+        address = stack.enter_context(listen(self.service, "127.0.0.1", 0))
+        self.port = int(address.rpartition(":")[2])
+
+    def ask(self, path, body=None, **headers):
+        """The response, with its body as `content`."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=DEADLINE_S)
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        response = connection.getresponse()
+        response.content = response.read()
+        connection.close()
+        return response
+
+    def show(self, pixels):
+        self.service.view.write(self.service.restore_frame(Frame(pixels, "", 0)))
+
+
+@pytest.fixture
+def start(tmp_path):
+    with ExitStack() as stack:
+        yield lambda **options: Server(stack, tmp_path, **options)
+
+
+def test_a_posted_picture_comes_back_restored(start):
+    server = start()
+    head = b'--x\r\nContent-Disposition: form-data; name="picture"; filename="a.png"\r\n\r\n'
+    for body, kind in [
+        (PNG, "image/png"),
+        (PNG, "application/x-www-form-urlencoded"),  # curl --data-binary
+        (iter([PNG[:99], PNG[99:]]), "image/png"),  # chunked
+        (head + PNG + b"\r\n--x--\r\n", "multipart/form-data; boundary=x"),
+    ]:
+        response = server.ask("/restore", body, Content_Type=kind)
+        assert response.getheader("Content-Type") == "image/png"
+        assert np.array_equal(decoded(response.content), enlarged(PIXELS))
+    assert Image.open(io.BytesIO(server.ask("/restore?format=jpg", PNG).content)).format == "JPEG"
+
+
+def test_a_large_deep_upload_with_alpha_keeps_both(start):
+    pixels = noise(320, 240, channels=4, dtype=np.uint16)  # past what waitress holds in memory
+    result = decoded(start().ask("/restore", encode_picture(pixels, "a.png")).content)
+    assert result.shape == (480, 640, 4)
+    assert np.array_equal(result[..., :3], enlarged(pixels)[..., :3])
+
+
+def test_size_scales_uploads_down(start):
+    assert decoded(start(box=(35, 35)).ask("/restore", PNG).content).shape == (40, 70, 3)
+
+
+def test_bad_uploads_get_a_reason_and_are_counted(start):
+    server = start(queue=1)
+    for path, body, reason in [
+        ("/restore", b"", "not a picture"),
+        ("/restore", PNG[:500], "cut short"),
+        ("/restore", png_claiming(5000, 5000), "limit"),
+        ("/restore?format=<b>", PNG, "format must be"),
+    ]:
+        response = server.ask(path, body)
+        assert response.status == 400 and reason in json.loads(response.content)["error"]
+    assert server.ask("/restore", b"", Content_Length=str(MAX_UPLOAD_BYTES + 1)).status == 413
+    assert server.ask("/static/app.py").status == server.ask("/live.jpg").status == 404
+    assert server.ask("/restore", PNG).status == server.ask("/healthz").status == 200
+    families = text_string_to_metric_families(server.ask("/metrics").content.decode())
+    samples = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+    assert samples["edgesr_uploads_total", "400"] == 4
+    assert samples["edgesr_uploads_total", "200"] == samples["edgesr_upload_seconds_count",] == 1
+
+
+def test_nan_is_a_server_error_and_not_a_black_picture(start):
+    response = start(gain=np.nan).ask("/restore", PNG)
+    assert response.status == 500 and b"NaN" in response.content
+
+
+def test_a_full_queue_refuses_at_once_and_health_still_answers(start, monkeypatch):
+    server, release, inside = start(queue=2), threading.Event(), []
+
+    def held(picture):
+        inside.append(1)
+        release.wait(DEADLINE_S)
+        return picture
+
+    monkeypatch.setattr(server.restorer, "restore_picture", held)
+    with ThreadPoolExecutor(2) as pool:
+        waiting = [pool.submit(server.ask, "/restore", PNG) for _ in range(2)]
+        wait_until(lambda: len(inside) == 2, "the queue to fill")
+        refused, health = server.ask("/restore", PNG), server.ask("/healthz")
+        release.set()
+    assert (refused.status, refused.getheader("Retry-After"), health.status) == (503, "1", 200)
+    assert [future.result().status for future in waiting] == [200, 200]
+
+
+def test_a_token_guards_all_but_health(start):
+    server = start(token=TOKEN)
+    basic = base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
+    for path in ("/", "/status", "/live", "/metrics", "/static/page.js", "/restore"):
+        body = PNG if path == "/restore" else None
+        for wrong in ("", "Bearer wrong", "Bearer \xe9", "Basic !!"):
+            assert server.ask(path, body, Authorization=wrong).status == 401
+        for right in (f"Bearer {TOKEN}", f"Basic {basic}"):
+            assert server.ask(path, body, Authorization=right, Host="jetson").status == 200
+    assert server.ask("/live.jpg").status == 401 and server.ask("/healthz").status == 200
+
+
+def test_only_loopback_may_go_without_a_token():
+    for host in ("127.0.0.1", "localhost", "::1"):
+        check_exposure(host, None)
+    for host, token in [("0.0.0.0", None), ("", None), ("::", None), ("jetson", None), ("::", "")]:
+        with pytest.raises(EdgesrError, match="EDGESR_TOKEN"):
+            check_exposure(host, token)
+
+
+def test_other_sites_cannot_use_a_loopback_server(start):
+    server = start()
+    assert server.ask("/status", Host="rebound.example").status == 403
+    assert server.ask("/restore", PNG, Origin="http://other.example").status == 403
+    assert server.ask("/restore", PNG, Origin=f"http://127.0.0.1:{server.port}").status == 200
+
+
+def test_a_busy_port_is_named(start):
+    server = start()
+    with (
+        pytest.raises(EdgesrError, match="--port"),
+        listen(server.service, "127.0.0.1", server.port),
+    ):
+        pass
+
+
+def test_health_follows_the_source(start, monkeypatch):
+    server = start(tally=Tally(Source()))
+    assert server.ask("/healthz").status == 503
+    server.show(PIXELS)
+    monkeypatch.setattr(view, "STALE_S", DEADLINE_S)
+    assert server.ask("/healthz").status == 200
+    monkeypatch.setattr(view, "STALE_S", 0)
+    assert server.ask("/healthz").status == 503
+
+
+def test_a_stuck_viewer_holds_no_frame_up_and_others_get_the_newest(start, monkeypatch):
+    server, release, encoded = start(tally=Tally(Source())), threading.Event(), []
+    jpeg = view._jpeg
+
+    def slow_jpeg(pixels):
+        encoded.append(1)
+        release.wait(DEADLINE_S)
+        return jpeg(pixels)
+
+    monkeypatch.setattr(view, "_jpeg", slow_jpeg)
+    server.show(PIXELS)
+    with socket.create_connection(("127.0.0.1", server.port)) as never_reads:
+        never_reads.sendall(b"GET /live HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        wait_until(lambda: encoded, "the viewer")
+        for level in range(100, 120):
+            server.show(np.full((8, 8, 3), level, np.uint8))
+        assert len(encoded) == 1
+        release.set()
+        frames = [json.loads(server.ask("/live?seen=1").content)["frame"] for _ in range(3)]
+    assert frames[0] == frames[2] and frames[0]["number"] == 21 and len(encoded) == 4
+    assert decoded(base64.b64decode(frames[0]["output"])).mean() == pytest.approx(119, abs=1)
+
+
+def test_a_file_plays_round_and_round(tmp_path):
+    clip = write_video(tmp_path / "a.avi", frames=3, fps=100)
+    with open_as_live(str(clip), None, (24, 24)) as source:
+        wait_until(lambda: int(source.read().name[:6]) > 7, "a third round")
+        assert source.read().data.shape == (16, 24, 3) and source.reconnects == 0
+    (tmp_path / "bad.png").touch()
+    source = open_as_live(str(tmp_path / "bad.png"), None, None)
+    with source, pytest.raises(EdgesrError, match="no readable frame"):
+        source.read()
