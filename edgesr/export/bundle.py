@@ -89,7 +89,7 @@ def _build(folder: Path, out: Path) -> list[dict[str, Any]]:
     except TensorRTMissing:
         log.warning(
             "No TensorRT here, so no engine was built. Copy %s to the device and run in it:\n"
-            "  bash setup.sh && python3 edgesr.pyz build .",
+            "  sudo sh setup.sh && python3 edgesr.pyz build .",
             out,
         )
         return []

@@ -84,7 +84,10 @@ class Trainer:
         if self.recipe.schedule.compile:
             objective.compile(dynamic=False)
         if dist.is_initialized():
-            self.loss = nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+            idle_at_first = self.recipe.picture_link.learnable  # the channel, in stage one
+            self.loss = nn.parallel.DistributedDataParallel(
+                objective, find_unused_parameters=idle_at_first
+            )
         self.bad_steps = 0
 
     def run(self, length: Length, title: str) -> Progress:

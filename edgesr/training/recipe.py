@@ -147,7 +147,7 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "union_tag_not_found":
         return 'network.family is missing. Set it to "casr" or "cbjscc".'
     got = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
-    return f"{key + ': ' if key else ''}{problem['msg']}{got}."
+    return f"{key + ': ' if key else ''}{problem['msg'].removeprefix('Value error, ')}{got}."
 
 
 def _keys(schema: dict[str, Any], definitions: dict[str, Any], prefix: str) -> Iterator[str]:

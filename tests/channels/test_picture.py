@@ -78,7 +78,8 @@ def test_a_channel_trained_to_do_no_harm_learns_but_does_not_collapse():
         damage = channel.draw(torch.full((2000, 3, 32, 32), 0.5), Dice(0))
     assert 0.07 < 1 - damage.kept.mean() < 0.095
     assert 15.5 < 10 * torch.log10(0.25 / damage.noise.var()) < 16.1
-    assert damage.taps.var(0).sum() > 0.4 / 11
+    scattered = (damage.taps - torch.tensor(PROFILE.max() == PROFILE).float()).square().sum((2, 3))
+    assert scattered.mean() > 0.4 / (10 + 1)  # of the power that K = 10 scatters
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])

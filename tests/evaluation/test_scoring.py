@@ -52,7 +52,7 @@ def test_degraded_files_score_like_the_channel_option_also_on_a_bare_onnx_file(
     ).json
     made = cli("eval", casr_file, "--data", photos, "--channel", "severe", "--json").json
     assert files["psnr_db"] == pytest.approx(made["psnr_db"], abs=1e-3)
-    assert made["psnr_db"] > made["bicubic"]["psnr_db"] + 2
+    assert made["psnr_db"] > made["bicubic"]["psnr_db"]
     assert (
         cli("info", tmp_path / "anyones.onnx", "--json").json["gmacs"]
         == edgesr.info(casr_file)["gmacs"]

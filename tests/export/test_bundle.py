@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import edgesr
 from edgesr import EdgesrError
 from edgesr.export import bundle as exporter
-from edgesr.export.graphs import cost_of, fix_sizes
+from edgesr.export.graphs import cost_of
 from edgesr.export.half import HalfRunner, mixed_twin
 from edgesr.export.rules import broken_rules
 from edgesr.networks.model_file import load_model
@@ -90,7 +90,7 @@ def test_what_tensorrt_8_2_refuses_is_caught(model, problem):
 
 
 def test_costs_follow_a_hand_count():
-    model = fix_sizes({"model": graph("a = Conv(x, w) b = Relu(a) y = Add(b, x)")}, (4, 4))["model"]
+    model = graph("a = Conv(x, w) b = Relu(a) y = Add(b, x)")
     assert cost_of(model) == (16, 2 * 16 * (2 + 3))
 
 

@@ -21,7 +21,7 @@ SMALLER = {
 }
 CASES = [(name, SMALLER.get(name, [])) for name in shipped(".toml")] + [
     ("casr-nano", ["network.scale=2"]),
-    ("casr-nano", ["network.scale=3"]),
+    ("casr-nano", ["network.scale=3", "data.crop=120"]),
     ("cbjscc-nano", ["network.ratio_96ths=8"]),
 ]
 
