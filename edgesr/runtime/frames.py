@@ -33,8 +33,8 @@ class Frame(NamedTuple):
     """time.monotonic() when it entered this process."""
     picture: Optional[Picture] = None
     """The input with its alpha and depth, if it came from a picture file."""
-    result: Optional[Picture] = None
-    """`data` with alpha and depth. Picture files are written from this, where work has set it."""
+    result: Optional[np.ndarray] = None
+    """Grey, BGR or BGRA of any depth. If work sets it, picture files get this and not `data`."""
 
 
 def numbered(number: int) -> str:

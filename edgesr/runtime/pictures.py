@@ -4,6 +4,7 @@ import io
 import os
 import struct
 import warnings
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Iterator, List, NamedTuple, Optional, Tuple
@@ -24,6 +25,7 @@ PICTURE_SUFFIXES = (*_JPEG, ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
 _LONGEST_SIDE = {".webp": 16383, ".gif": 65535, **dict.fromkeys(_JPEG, 65500)}
 _EXIF_ORIENTATION = 274
+_PNG_HEADER_BYTES = 33
 
 # Pillow warns of sizes and damage that get a message of their own here.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -158,22 +160,31 @@ def encode_picture(pixels: np.ndarray, name: str, profile: Optional[bytes] = Non
     if suffix not in (*_HOLD_ALPHA, ".gif") and pixels.shape[2:] == (4,):
         pixels = cv2.cvtColor(pixels, cv2.COLOR_BGRA2BGR)
     suffix = ".jpg" if suffix in _JPEG else suffix
-    if suffix == ".gif" or (profile and pixels.dtype == np.uint8):
+    if suffix == ".gif" or (profile and suffix != ".png" and pixels.dtype == np.uint8):
         return _encode_with_pillow(pixels, suffix, profile)
     # .pnm takes grey and colour alike. OpenCV is twice as fast as Pillow at PNG.
     encoded, content = cv2.imencode(".pnm" if suffix in (".ppm", ".pgm") else suffix, pixels)
     if not encoded:
         raise EdgesrError(f"{name}: this OpenCV cannot write {suffix}. Use .png.")
-    return content.tobytes()
+    return (
+        _with_profile(content.data, profile) if profile and suffix == ".png" else content.tobytes()
+    )
+
+
+def _with_profile(png: memoryview, profile: bytes) -> bytes:
+    """Add an iCCP chunk after the header. Pillow would need its own copy of all the pixels."""
+    chunk = b"iCCPprofile\0\0" + zlib.compress(profile)
+    length, check = struct.pack(">I", len(chunk) - 4), struct.pack(">I", zlib.crc32(chunk))
+    return b"".join([png[:_PNG_HEADER_BYTES], length, chunk, check, png[_PNG_HEADER_BYTES:]])
 
 
 def _encode_with_pillow(pixels: np.ndarray, suffix: str, profile: Optional[bytes]) -> bytes:
     size = pixels.shape[1], pixels.shape[0]
     mode, layout = {(): ("L", "L"), (3,): ("RGB", "BGR"), (4,): ("RGBA", "BGRA")}[pixels.shape[2:]]
-    image = Image.frombytes(mode, size, np.ascontiguousarray(pixels).data, "raw", layout)
+    image = Image.frombytes(mode, size, np.ascontiguousarray(pixels), "raw", layout)
     Image.init()
     # The same qualities as OpenCV's defaults.
-    options = {"quality": 95} if suffix == ".jpg" else {"lossless": True, "compress_level": 1}
+    options = {"quality": 95} if suffix == ".jpg" else {"lossless": True}
     content = io.BytesIO()
     image.save(content, Image.registered_extensions()[suffix], icc_profile=profile, **options)
     return content.getvalue()

@@ -13,7 +13,7 @@ from .bundle import Bundle
 from .errors import EdgesrError
 from .frames import Frame, Size, size_of
 from .limits import MAX_OUTPUT_PIXELS
-from .pictures import Picture, to_8_bits
+from .pictures import Picture, to_8_bits, to_array
 from .tiling import (
     ALIGN,
     Infer,
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 WHOLE_PIXELS = 960 * 540
 """A model of free size takes up to this many pixels at once; its memory grows with them."""
-FREE_TILE = 512
+FREE_TILE = 384
 PROBE_SIZE = (256, 64)
 MIN_MARGIN = 12
 """Keeps most of a lost block's surroundings in view, however short the model's reach."""
@@ -51,25 +51,31 @@ class Restorer:
         """HxWx3 BGR of any size, uint8 or uint16, to the same at `bundle.scale` times the size."""
         if bgr.dtype not in (np.uint8, np.uint16) or bgr.shape[2:] != (3,) or not bgr.size:
             raise EdgesrError(f"Expected a uint8 HxWx3 BGR picture, not {bgr.dtype} {bgr.shape}.")
-        (width, height), scale = size_of(bgr), self.bundle.scale
+        return self._tiled(bgr, self._infer_tile)
+
+    def restore_picture(self, picture: Picture) -> np.ndarray:
+        """Grey, BGR or BGRA pixels for a file, at the picture's depth. Alpha is interpolated."""
+        if picture.alpha is None:
+            return to_array(picture._replace(bgr=self.restore(picture.bgr)))
+        # Joining colours and alpha tile by tile saves a second copy of a large result.
+        return self._tiled(to_array(picture), self._infer_with_alpha)
+
+    def restore_frame(self, frame: Frame) -> Frame:
+        """The loop's work."""
+        if frame.picture is None:
+            return frame._replace(data=self.restore(frame.data))
+        result = self.restore_picture(frame.picture)
+        bgr = cv2.cvtColor(result, cv2.COLOR_GRAY2BGR) if result.ndim == 2 else result[..., :3]
+        return frame._replace(data=to_8_bits(bgr), result=result)
+
+    def _tiled(self, pixels: np.ndarray, infer: Infer) -> np.ndarray:
+        (width, height), scale = size_of(pixels), self.bundle.scale
         if width * height * scale**2 > MAX_OUTPUT_PIXELS:
             raise EdgesrError(
                 f"{width}x{height} at {scale} times the size is past the limit of "
                 f"{MAX_OUTPUT_PIXELS:,} pixels. Scale it down with --size."
             )
-        return infer_tiled(bgr, self._infer_tile, *self._plan(width, height), scale)
-
-    def restore_picture(self, picture: Picture) -> Picture:
-        """Restore the colours at their own depth. Alpha is interpolated."""
-        bgr, alpha = self.restore(picture.bgr), picture.alpha
-        if alpha is not None:
-            alpha = cv2.resize(alpha, size_of(bgr), interpolation=cv2.INTER_CUBIC)
-        return picture._replace(bgr=bgr, alpha=alpha)
-
-    def restore_frame(self, frame: Frame) -> Frame:
-        """The loop's work."""
-        result = self.restore_picture(frame.picture or Picture(frame.data))
-        return frame._replace(data=to_8_bits(result.bgr), result=result)
+        return infer_tiled(pixels, infer, *self._plan(width, height), scale)
 
     def _plan(self, width: int, height: int) -> Tuple[List[Span], List[Span]]:
         """Rows and columns of tiles."""
@@ -108,6 +114,11 @@ class Restorer:
             return infer_padded(tile, infer, self.bundle.size or size_of(tile), self.bundle.scale)
         finally:
             self._busy.release()
+
+    def _infer_with_alpha(self, bgra: np.ndarray) -> np.ndarray:
+        bgr = self._infer_tile(cv2.cvtColor(bgra, cv2.COLOR_BGRA2BGR))
+        alpha = cv2.resize(bgra[..., 3], size_of(bgr), interpolation=cv2.INTER_CUBIC)
+        return to_array(Picture(bgr, alpha))
 
     def _infer_16_bits(self, bgr: np.ndarray) -> np.ndarray:
         tensor = bgr.transpose(2, 0, 1)[None, ::-1] / np.float32(65535)

@@ -12,7 +12,7 @@ from .capture import is_pipeline, pipeline_of, public_name
 from .errors import EdgesrError
 from .frames import BadFrame, Frame, Pacer, Sink, SinkClosed, Size, Source, fitted, size_of
 from .picture_link import LinkSink, is_link
-from .pictures import Picture, is_picture, refuse_inputs, to_array, write_picture
+from .pictures import is_picture, refuse_inputs, write_picture
 from .sources import SLIDESHOW_FPS, PictureSource
 from .video import CODECS, VideoSink, WriterSink
 
@@ -26,9 +26,9 @@ class PictureSink(Sink):
         self._place = place
 
     def write(self, frame: Frame) -> None:
-        path, picture = self._place(frame.name), frame.result or Picture(frame.data)
+        path, pixels = self._place(frame.name), frame.data if frame.result is None else frame.result
         try:
-            write_picture(path, to_array(picture), picture.profile)
+            write_picture(path, pixels, frame.picture.profile if frame.picture else None)
         except EdgesrError as error:
             raise BadFrame(str(error)) from error
         except OSError as error:

@@ -195,10 +195,15 @@ class VideoSink(WriterSink):
                 f"{self._path} cannot hold {size[0]}x{size[1]} frames: the limit is {longest} a "
                 "side. Scale the source down with --size, or write a folder of pictures."
             )
-        self._scratch = self._commit.enter_context(atomic_path(self._path))
-        self._scratch.touch()  # says why, if the place cannot be written
+        with ExitStack() as attempt:
+            self._scratch = attempt.enter_context(atomic_path(self._path))
+            self._scratch.touch()  # says why, if the place cannot be written
+            target = _for_ffmpeg(self._scratch)
+            self._commit.push(attempt.pop_all())
+        if fps > 65:  # MPEG-4 holds the rate's digits in 16 bits
+            fps = round(fps, 2 if fps < 655 else 0)
         fourcc = int.from_bytes(codec.encode(), "little")
-        return cv2.VideoWriter(_for_ffmpeg(self._scratch), cv2.CAP_FFMPEG, fourcc, fps, size)
+        return cv2.VideoWriter(target, cv2.CAP_FFMPEG, fourcc, fps, size)
 
     def write(self, frame: Frame) -> None:
         if not self._source.live or self._writer is not None:

@@ -56,7 +56,7 @@ def test_a_free_size_model_never_sees_a_large_picture_whole(tmp_path, monkeypatc
         monkeypatch.setattr(restorer._backend, "infer", lambda x: seen.append(x.shape) or infer(x))
         assert np.array_equal(restorer.restore(pixels), pixels)
     assert max(max(shape) for shape in seen) <= module.FREE_TILE
-    assert sum(np.prod(shape) for shape in seen) < 1.25 * pixels.size
+    assert sum(np.prod(shape) for shape in seen) < 1.3 * pixels.size
 
 
 def test_values_are_clipped_not_wrapped(tmp_path):
@@ -69,7 +69,7 @@ def test_alpha_is_enlarged_with_the_picture(tmp_path):
     alpha = np.repeat(np.uint8([[0, 255]]), 8, 1).repeat(6, 0)
     with opened(tiny_casr(tmp_path)) as restorer:
         result = restorer.restore_picture(Picture(noise(16, 6), alpha))
-    assert np.array_equal(result.alpha > 127, enlarged(alpha) > 127)
+    assert np.array_equal(result[..., 3] > 127, enlarged(alpha) > 127)
 
 
 def test_threads_share_one_restorer(tmp_path):

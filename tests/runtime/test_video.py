@@ -64,6 +64,15 @@ def test_a_live_recording_has_the_rate_that_was_reached(tmp_path, period_s, expe
     assert (len(frames), fps) == (count, expected)
 
 
+@pytest.mark.parametrize("suffix", CODECS)
+@pytest.mark.parametrize("fps", [0.1, 29.8712, 119.8732, 1000])
+def test_one_frame_at_any_rate_is_a_video(tmp_path, suffix, fps):
+    source = Source()
+    source.fps = fps
+    record(tmp_path / f"a{suffix}", [noise(160, 120)], source)
+    assert len(read_video(tmp_path / f"a{suffix}")[0]) == 1
+
+
 def test_frames_too_large_for_the_encoder_leave_the_old_file(tmp_path):
     (tmp_path / "a.mp4").write_text("old")
     with pytest.raises(EdgesrError, match="--size"):

@@ -53,7 +53,7 @@ def run(
     if as_json:
         print_json({"model": bundle.name, "backend": restorer.description, **summary})
     log.info(
-        "Frames restored: %d in %.1f s (%.1f a second)%s.",
+        "Frames restored: %d in %.1f s (%.3g a second)%s.",
         *(tally.frames, summary["seconds"], summary["fps"]),
         f", dropped: {opened.dropped}" if opened.live else "",
     )

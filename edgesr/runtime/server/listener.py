@@ -40,6 +40,7 @@ def listen(service: Service, host: str, port: int) -> Iterator[str]:
         connection_limit=service.threads + SPARE_CONNECTIONS,
         max_request_body_size=MAX_UPLOAD_BYTES,
         channel_timeout=IDLE_S,
+        outbuf_overflow=4 * 2**20,  # a 720p PNG need not pass through a temporary file
         recv_bytes=2**18,
         asyncore_use_poll=True,
         ident="edgesr",

@@ -7,7 +7,7 @@ from typing import BinaryIO, Optional
 from werkzeug.exceptions import ServiceUnavailable
 
 from ..frames import Size, shrink_picture
-from ..pictures import decode_picture, encode_picture, to_array
+from ..pictures import decode_picture, encode_picture
 from ..restorer import Restorer
 
 MAX_UPLOAD_PIXELS = 13_000_000
@@ -37,5 +37,5 @@ class Uploads:
             picture = shrink_picture(picture, self._box)
             if picture.bgr.size // 3 * self._restorer.bundle.scale**2 > LARGE_OUTPUT_PIXELS:
                 held.enter_context(self._large)
-            picture = self._restorer.restore_picture(picture)
-            return encode_picture(to_array(picture), f"restored{suffix}", picture.profile)
+            pixels = self._restorer.restore_picture(picture)
+            return encode_picture(pixels, f"restored{suffix}", picture.profile)

@@ -3,16 +3,18 @@ import os
 import resource
 import signal
 import socket
+import subprocess
 from contextlib import ExitStack
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
+from edgesr.export import zipapp
 from edgesr.runtime.bundle import read_bundle
 from edgesr.runtime.datagrams import split_frame
-from edgesr.runtime.pictures import write_picture
+from edgesr.runtime.pictures import read_picture, write_picture
 from tests.runtime import streaming
 from tests.runtime.bundles import node, save_onnx, tiny_casr
 from tests.runtime.streaming import (
@@ -28,6 +30,8 @@ from tests.runtime.streaming import (
     wait_until,
     write_video,
 )
+
+PYTHON_36 = streaming.ROOT / ".cache/python36/bin/python"
 
 
 @pytest.fixture
@@ -185,3 +189,24 @@ def test_rtsp_carries_on_after_its_server_restarts(tmp_path, model):
     )
     assert refused.returncode == 1 and f"Cannot open rtsp://127.0.0.1:{port}" in refused.stderr
     assert PASSWORD not in text and "wrong-word" not in refused.stderr
+
+
+@pytest.mark.skipif(not PYTHON_36.exists(), reason="run `deploy/fetch.py python36`")
+def test_the_nanos_python_and_pillow_write_the_same_files(tmp_path, model):
+    zipapp.add_runtime(model)
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    for name in ("a.png", "a.tif", "a.webp", "é.gif"):
+        write_picture(tmp_path / "in" / name, noise(20, 10, channels=4), profile)
+    write_picture(tmp_path / "in/deep.png", noise(70, 9, dtype=np.uint16))
+    exif = Image.Exif()
+    exif[274] = 6
+    for name in ("turned.png", "turned.tif"):
+        Image.fromarray(noise(20, 10)).save(tmp_path / "in" / name, exif=exif)
+    arguments = ["run", model, tmp_path / "in", "--out"]
+    edgesr(*arguments, tmp_path / "here")
+    nano = [PYTHON_36, model / "edgesr.pyz", *arguments, tmp_path / "nano", "--threads", "1"]
+    subprocess.run(nano, env={}, check=True, timeout=streaming.DEADLINE_S)
+    for name in os.listdir(tmp_path / "in"):
+        here, there = (read_picture(tmp_path / folder / name) for folder in ("here", "nano"))
+        assert (here.bgr.shape, here.profile) == (there.bgr.shape, there.profile)
+        assert name.endswith(".gif") or np.array_equal(here.bgr, there.bgr), name

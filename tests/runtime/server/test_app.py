@@ -124,7 +124,7 @@ def test_a_full_queue_refuses_at_once_and_health_still_answers(start, monkeypatc
     def held(picture):
         inside.append(1)
         release.wait(DEADLINE_S)
-        return picture
+        return picture.bgr
 
     monkeypatch.setattr(server.restorer, "restore_picture", held)
     with ThreadPoolExecutor(2) as pool:
