@@ -40,7 +40,8 @@ def compare() -> Iterator[Row]:
     networks = load_model(find_weights("casr-nano")).network, plain_stack()
     for size in PEER_SIZES:
         ours, theirs = in_turns([_captured(network, size) for network in networks], 200)
-        what = f"`casr-nano` against the plain stack, FP16 CUDA graphs on {torch.cuda.get_device_name()}"
+        card = torch.cuda.get_device_name()
+        what = f"`casr-nano` against the plain stack, FP16 CUDA graphs on {card}"
         yield Row(
             f"{what}, {size[0]}x{size[1]}",
             f"{theirs / ours:.2f}x ({1000 * ours:.2f} against {1000 * theirs:.2f} ms)",

@@ -45,7 +45,7 @@ def export_model(
     model: Source, out: Source, size: Size | None = None, trt: bool = False, force: bool = False
 ) -> Report:
     """Write a checked bundle for inputs of (width, height)."""
-    if not is_weights(model):
+    if not is_weights(model) and model not in shipped(".toml"):
         raise EdgesrError(f"{model} has no weights to export. Give a name or a .safetensors file.")
     from edgesr.export.bundle import export_bundle
     from edgesr.export.describe import default_size

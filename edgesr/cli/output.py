@@ -9,13 +9,13 @@ from edgesr.runtime.commands.options import print_json
 
 
 def show(report: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
-    """Print `report` or `lines`, then exit with 1 if the report tells of files that failed."""
+    """Print `report` or `lines`, then exit with 1 if the report tells of files left out."""
     if as_json:
         print_json(report)
     else:
         typer.echo("\n".join(lines))
-    if report.get("failed"):
-        typer.echo(f"Error: files left out, as told above: {len(report['failed'])}.", err=True)
+    if count := len(report.get("failed", [])) or report.get("skipped_photos"):
+        typer.echo(f"Error: finished, but without the files named above ({count}).", err=True)
         raise typer.Exit(1)
 
 

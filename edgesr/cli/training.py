@@ -60,7 +60,8 @@ def pipeline(
         settings,
         force,
     )
-    ends = [f"Jetson Nano budget: {report['bench']['verdict']}", f"Report: {report['report']}"]
+    ends = [engine["summary"] for engine in report["export"]["engines"]]
+    ends += [f"Jetson Nano budget: {report['bench']['verdict']}", f"Report: {report['report']}"]
     show(report, [*table(stage_rows(report)), *ends], as_json)
 
 

@@ -16,6 +16,7 @@ from edgesr.networks.layers import Trunk, conv, damped, shuffle_to_rgb
 
 BLOCK = 8
 COEFFICIENTS = 128
+EMPHASISED = 8
 MIX_WIDTH = 16
 PILOT = 1.0
 
@@ -39,6 +40,32 @@ def _transform() -> tuple[Tensor, Tensor]:
 def _full_precision(tensor: Tensor) -> torch.autocast:
     """bfloat16 has too few digits for a path that must reach 40 dB."""
     return torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False)
+
+
+class Emphasis(nn.Module):
+    """Sends mostly the differences between neighbouring blocks' mean colours, or undoes that.
+
+    The means change slowly, yet would take almost half of the power.
+    """
+
+    kernels: Tensor
+
+    def __init__(self, undo: bool) -> None:
+        super().__init__()
+        self.side = 13 if undo else 3
+        blur = (1 + torch.cos(2 * math.pi * torch.fft.fftfreq(self.side))) / 2
+        response = 2.5 * (1 - 0.8 * blur.outer(blur))
+        # Of the first channels, those that hold a mean are filtered and the rest pass.
+        is_mean = _transform()[0][:EMPHASISED].std((2, 3)).amax(1) < 1e-6
+        responses = torch.where(is_mean[:, None, None], 1 / response if undo else response, 1.0)
+        kernels = torch.fft.fftshift(torch.fft.ifft2(responses).real, (1, 2))
+        self.register_buffer("kernels", kernels[:, None].contiguous(), persistent=False)
+
+    def forward(self, symbols: Tensor) -> Tensor:
+        with _full_precision(symbols):
+            padded = F.pad(symbols[:, :EMPHASISED], [self.side // 2] * 4, "replicate")
+            filtered = F.conv2d(padded, self.kernels, groups=EMPHASISED)
+            return torch.cat([filtered, symbols[:, EMPHASISED:]], 1)
 
 
 class Corrector(nn.Module):
@@ -73,13 +100,14 @@ class EdgeEncoder(nn.Module):
         self.register_buffer("centre", -0.45 * self.analysis.sum((1, 2, 3)), persistent=False)
         self.stem = conv(COEFFICIENTS, stages[0].width)
         self.corrector = Corrector(stages, channels, channels)
+        self.emphasis = Emphasis(undo=False)
         self.power = PowerNorm()
 
     def forward(self, picture: Tensor) -> Tensor:
         with _full_precision(picture):
             coefficients = F.conv2d(picture, self.analysis, self.centre, stride=BLOCK)
         gain, offset = self.corrector(self.stem(coefficients))
-        symbols = coefficients[:, : self.channels] * gain + offset
+        symbols = self.emphasis(coefficients[:, : self.channels] * gain + offset)
         # The last channel's mean is a pilot: it tells the decoder what PowerNorm divided by.
         last = symbols[:, -1:]
         last = last + (PILOT - last.mean((2, 3), keepdim=True))
@@ -100,6 +128,7 @@ class EdgeDecoder(nn.Module):
         synthesis = (kernels.flatten(1) / gains[:, None]).T[:, :, None, None].contiguous()
         self.register_buffer("synthesis", synthesis, persistent=False)
         self.register_buffer("centre", torch.full((len(synthesis),), 0.45), persistent=False)
+        self.emphasis = Emphasis(undo=True)
         self.stem = conv(channels, stages[0].width)
         self.erasures = conv(channels, stages[0].width)
         self.corrector = Corrector(stages, channels, COEFFICIENTS)
@@ -107,7 +136,7 @@ class EdgeDecoder(nn.Module):
     def forward(self, symbols: Tensor) -> Tensor:
         arrived = symbols.abs().clamp(0, 2**-12) * 2**12  # an erased symbol is exactly zero
         pilot, share = (maps[:, -1:].mean((2, 3), keepdim=True) for maps in (symbols, arrived))
-        symbols = symbols * (PILOT * share / pilot.clamp(0.1, 16))
+        symbols = self.emphasis(symbols * (PILOT * share / pilot.clamp(0.1, 16)))
         gain, offset = self.corrector(self.stem(symbols) + self.erasures(1 - arrived))
         sent = symbols * gain + offset[:, : self.channels]
         coefficients = torch.cat([sent, offset[:, self.channels :]], 1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from edgesr.networks.layers import resize_like, shrink
+from edgesr.networks.layers import shrink
 
 BLOCK = 8
 # A zero square of this many blocks a side is too large to be chance loss.
@@ -31,11 +31,18 @@ def _close(mask: Tensor, side: int) -> Tensor:
     return 1 - _dilate(1 - _dilate(mask, side), side)
 
 
+def _enlarge(maps: Tensor, factor: int, mode: str, like: Tensor) -> Tensor:
+    """By exactly `factor`, then cropped: stretching to an odd size would shift the grid."""
+    return F.interpolate(maps, scale_factor=factor, mode=mode)[
+        :, :, : like.shape[2], : like.shape[3]
+    ]
+
+
 def _lost_pixels(nonzero: Tensor) -> Tensor:
     blocks = F.max_pool2d(nonzero, BLOCK, ceil_mode=True)
     outside_bars = blocks.amax(3, keepdim=True) * blocks.amax(2, keepdim=True)
     lost = (1 - blocks) * outside_bars * _close(blocks, BLACK_BLOCKS)
-    return F.interpolate(lost, scale_factor=BLOCK)[:, :, : nonzero.shape[2], : nonzero.shape[3]]
+    return _enlarge(lost, BLOCK, "nearest", nonzero)
 
 
 def fill_holes(picture: Tensor) -> Filled:
@@ -48,8 +55,10 @@ def fill_holes(picture: Tensor) -> Filled:
         sums, missing = (shrink(maps, 2) for maps in levels[-1])
         levels.append((sums, missing))
     sums, missing = (F.avg_pool2d(maps, 3, 1, 1, count_include_pad=False) for maps in levels[-1])
-    filled = sums / (1 - missing).clamp(0.01, 1)
+    around = sums / (1 - missing).clamp(0.01, 1)
+    sums, missing = levels.pop()
+    filled = sums + missing * around
     for sums, missing in reversed(levels):
-        filled = sums + missing * resize_like(filled, sums)
+        filled = sums + missing * _enlarge(filled, 2, "bilinear", sums)
     lit = (filled[:, 3:] * 8 - 3).clamp(0, 1)
     return Filled(filled[:, :3], lost, _close(lit, 3))

@@ -2,25 +2,25 @@
 
 import json
 import logging
-import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from edgesr import api
 from edgesr.catalog import find_weights
+from edgesr.channels.config import PRESETS
 from edgesr.evaluation.samples import TESTING, TRAINING, sample_photos
 from edgesr.export.bundle import check_export_size
 from edgesr.networks.config import CASRConfig
 from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network
-from edgesr.pipeline.report import PRESETS, compare_pictures, write_report
+from edgesr.pipeline.report import compare_pictures, write_report
 from edgesr.pruning.channels import plan_cuts
 from edgesr.pruning.schedule import prune
 from edgesr.runtime.errors import EdgesrError
 from edgesr.runtime.files import refuse_overwrite, write_atomically
 from edgesr.runtime.pictures import refuse_inputs
 from edgesr.training.jobs import Run, Source, distill
-from edgesr.training.loop import Length
 from edgesr.training.objectives import check_pair
 from edgesr.training.photos import split_photos
 from edgesr.training.recipe import load_recipe
@@ -65,66 +65,66 @@ def run_pipeline(
     refuse_inputs([find_weights(teacher)], [distilled, pruned])
     if steps is None and minutes is None:
         steps, minutes = (recipe.schedule.steps, None) if data else (None, DEMO_MINUTES)
-    if data is not None:
-        held_out = split_photos(Path(data))[1]
-    asked = [data, teacher, recipe.model_dump(mode="json"), size, ratio, steps, minutes, seed]
-    finished = _open_job(out, json.dumps(asked, default=str), [distilled, pruned, bundle], force)
-    if data is None:
-        data, held_out = _copy(sample_photos(TRAINING), out / "samples"), sample_photos(TESTING)
-    shutil.rmtree(out / "held-out", ignore_errors=True)
-    tests = _copy(held_out, out / "held-out")
+    length = Run(out, out, steps, minutes).length(0)
+    held_out = split_photos(Path(data))[1] if data else sample_photos(TESTING)
+    asked = [data, teacher, recipe.model_dump(mode="json"), ratio, steps, minutes, seed]
+    journal = _Journal(out / "unfinished.json", json.dumps(asked, default=str))
+    if not journal.resume():
+        for path in (out / "report.html", out / "report.json", distilled, pruned, bundle):
+            refuse_overwrite(path, force)
+        journal.save()
 
-    def run(target: Path, share: float) -> Run:
-        length = Length(steps, minutes).share(share)
-        return Run(data, target, length.steps, length.minutes, seed, device, settings, True)
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = data or _copy(sample_photos(TRAINING), Path(scratch, "samples"))
+        tests = _copy(held_out, Path(scratch, "tests"))
 
-    stages = {
-        "distill": lambda: distill(teacher, student, run(distilled, DISTILL_SHARE)),
-        "prune": lambda: prune(
-            distilled, run(pruned, 1 - DISTILL_SHARE), ratio, rounds=ROUNDS, teacher=teacher
-        ),
-    }
-    for name, stage in stages.items():
-        if name not in finished:
-            stage()
-            finished.append(name)
-            _save_job(out, json.dumps(asked, default=str), finished)
-    log.info("Exporting.")
-    exported = api.export_model(pruned, bundle, size, trt=True, force=True)
-    for engine in exported["engines"]:
-        log.info("%s", engine["summary"])
+        def run(target: Path, share: float) -> Run:
+            part = length.share(share)
+            return Run(photos, target, part.steps, part.minutes, seed, device, settings, force=True)
 
-    log.info("Measuring each stage.")
-    models = {"teacher": teacher, "distilled": distilled, "pruned": pruned}
-    report = {
-        "report": str(out / "report.html"),
-        "size": list(size),
-        "test_photos": len(held_out),
-        "stages": {name: _measure(model, tests, size) for name, model in models.items()},
-        "export": exported,
-        "bench": api.bench(bundle, frames=5 * BENCH_FRAMES, target="jetson-nano"),
-    }
-    write_atomically(out / "report.json", json.dumps(report, indent=1).encode())
-    write_report(report, compare_pictures(models, tests), out / "report.html")
-    (out / "unfinished.json").unlink()
+        if "distill" not in journal.finished or not distilled.exists():
+            distill(teacher, student, run(distilled, DISTILL_SHARE))
+            journal.save("distill")
+        if "prune" not in journal.finished or not pruned.exists():
+            prune(distilled, run(pruned, 1 - DISTILL_SHARE), ratio, rounds=ROUNDS, teacher=teacher)
+            journal.save("prune")
+        exported = api.export_model(pruned, bundle, size, trt=True, force=True)
+        log.info("Measuring each stage.")
+        models = {"teacher": teacher, "distilled": distilled, "pruned": pruned}
+        report = {
+            "report": str(out / "report.html"),
+            "size": list(size),
+            "test_photos": len(held_out),
+            "skipped_photos": load_model(pruned).lineage[-1]["skipped_photos"],
+            "stages": {name: _measure(model, tests, size) for name, model in models.items()},
+            "export": exported,
+            "bench": api.bench(bundle, target="jetson-nano"),
+        }
+        write_atomically(out / "report.json", json.dumps(report, indent=1).encode())
+        write_report(report, compare_pictures(models, tests), out / "report.html")
+    journal.path.unlink()
     return report
 
 
-def _open_job(out: Path, asked: str, results: list[Path], force: bool) -> list[str]:
-    """The stages that an interrupted run of this same job finished."""
-    state = out / "unfinished.json"
-    if state.is_file() and (stored := json.loads(state.read_bytes()))["asked"] == asked:
-        return stored["finished"]
-    for path in [out / "report.html", *results, out / "samples", out / "held-out"]:
-        refuse_overwrite(path, force)
-    _save_job(out, asked, [])
-    return []
+class _Journal:
+    """Which stages of an unfinished job are done."""
 
+    def __init__(self, path: Path, job: str) -> None:
+        self.path, self.job = path, job
+        self.finished: list[str] = []
 
-def _save_job(out: Path, asked: str, finished: list[str]) -> None:
-    write_atomically(
-        out / "unfinished.json", json.dumps({"asked": asked, "finished": finished}).encode()
-    )
+    def resume(self) -> bool:
+        """Whether this same job was under way."""
+        stored = json.loads(self.path.read_bytes()) if self.path.is_file() else {}
+        if stored.get("job") == self.job:
+            self.finished = stored["finished"]
+        return stored.get("job") == self.job
+
+    def save(self, *stages: str) -> None:
+        self.finished += stages
+        write_atomically(
+            self.path, json.dumps({"job": self.job, "finished": self.finished}).encode()
+        )
 
 
 def _copy(paths: list[Path], folder: Path) -> Path:

@@ -106,7 +106,8 @@ def distill(teacher: Source, student: Source, run: Run, init: Source | None = No
 
 
 def _fit(command: str, name: Source, run: Run, init: Source | None, mentor: Source | None) -> Model:
-    recipe = load_recipe(name, run.settings)
+    # Distillation has no perceptual term, so later fine-tuning must not inherit one.
+    recipe = load_recipe(name, [*run.settings, "loss.perceptual=0"] if mentor else run.settings)
     length = run.length(recipe.schedule.steps)
     start, teacher = run.open(init, mentor)
     torch.manual_seed(run.seed)

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,7 +110,7 @@ class Trainer:
                 initial=done,
                 bar_format=layout,
                 disable=not first,
-                mininterval=2,
+                mininterval=1 if sys.stderr.isatty() else 15,
                 smoothing=0.02,
             ) as bar,
         ):

@@ -4,7 +4,9 @@ What a step gets depends on the seed and the step alone, so a resumed run sees t
 """
 
 import logging
+import os
 import re
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -110,13 +112,13 @@ class Photos:
         photos: list[Tensor] = []
         cells, weights = [], []
         room = self.data.memory_mb * 2**20 / 2  # the next turn loads beside this one
-        left = list(np.random.default_rng([self.seed, turn]).permutation(len(self.paths)))
+        order = np.random.default_rng([self.seed, turn]).permutation(len(self.paths))
         chosen = {}
-        while left and room > 0:
-            index = left.pop()
-            photo = self._read(self.paths[index])
-            chosen[index] = [] if photo is None else self._zoomed(photo)
-            room -= sum(copy.nbytes for copy in chosen[index])
+        for index, copies in self._decoded(order.tolist()):
+            chosen[index] = copies
+            room -= sum(copy.nbytes for copy in copies)
+            if room <= 0:
+                break
         for index in sorted(chosen):  # a folder that fits gives the same pool at every turn
             for copy in chosen.pop(index):
                 texture = _texture(copy, self.data.crop)
@@ -130,25 +132,31 @@ class Photos:
                 "Add larger photos, or crop smaller: --set data.crop=96."
             )
         cumulative = np.concatenate(weights).cumsum(dtype=np.float64)
-        return Pool(photos, np.concatenate(cells), cumulative / cumulative[-1], not left)
+        return Pool(photos, np.concatenate(cells), cumulative / cumulative[-1], room > 0)
 
-    def _zoomed(self, photo: np.ndarray) -> list[np.ndarray]:
-        return [
-            photo
-            if zoom == 1
-            else cv2.resize(photo, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
-            for zoom in self.data.zooms
-            if min(photo.shape[:2]) * zoom >= self.data.crop
-        ]
+    def _decoded(self, order: list[int]) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Photos in this order, decoded a few at a time so that a GPU need not wait."""
+        workers = min(os.cpu_count() or 1, 8)
+        with ThreadPoolExecutor(workers) as decoders:
+            for start in range(0, len(order), workers):
+                indices = order[start : start + workers]
+                yield from zip(indices, decoders.map(self._zoomed, indices), strict=True)
 
-    def _read(self, path: Path) -> np.ndarray | None:
+    def _zoomed(self, index: int) -> list[np.ndarray]:
+        """A photo at each zoom that leaves room for a crop."""
+        path = self.paths[index]
         try:
-            return _read_rgb(path)
+            photo = _read_rgb(path)
         except EdgesrError as error:
             if path not in self.unreadable:
                 log.warning("Skipped: %s", error)
             self.unreadable.add(path)
-            return None
+            return []
+        return [
+            cv2.resize(photo, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+            for zoom in self.data.zooms
+            if min(photo.shape[:2]) * zoom >= self.data.crop
+        ]
 
     def _tensor(self, photo: np.ndarray) -> Tensor:
         return torch.from_numpy(photo).permute(2, 0, 1).contiguous().to(self.device)

@@ -74,3 +74,24 @@ def test_a_model_used_before_runs_without_torch_and_a_changed_one_is_exported_ag
     assert (tmp_path / "b.png").read_bytes() == first
     shutil.copy(codec_file, model)
     assert "radio codec" in cli(*arguments).message
+
+
+def test_a_broken_photo_does_not_stop_training_but_the_status_tells(
+    cli, tiny_casr_recipe, photos, tmp_path
+):
+    shutil.copytree(photos, tmp_path / "photos")
+    (tmp_path / "photos/cut.png").write_bytes((photos / "coffee.png").read_bytes()[:500])
+    out = tmp_path / "m.safetensors"
+    result = cli(
+        "train",
+        tiny_casr_recipe,
+        "--data",
+        tmp_path / "photos",
+        "--out",
+        out,
+        "--steps",
+        1,
+        "--json",
+    )
+    assert (result.status, result.json["skipped_photos"]) == (1, 1)
+    assert out.exists()

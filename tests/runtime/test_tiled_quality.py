@@ -11,10 +11,8 @@ from edgesr.runtime.pictures import find_pictures, read_bgr
 from edgesr.runtime.restorer import Restorer
 
 
-@pytest.mark.parametrize(
-    "preset, size", [("clean", (320, 180)), ("moderate", (320, 180)), ("severe", (320, 176))]
-)
-def test_tiles_cost_under_a_tenth_of_a_decibel(shared_data, preset, size):
+@pytest.mark.parametrize("preset", ["clean", "moderate", "severe"])
+def test_tiles_cost_under_a_tenth_of_a_decibel(shared_data, preset, size=(320, 180)):
     photos = [read_bgr(path) for path in find_pictures(shared_data / "kodak")[10:16]]
     truth = np.vstack([np.hstack(photos[:3]), np.hstack(photos[3:])])
     small = damage_picture(truth, PRESETS[preset], 0, 4)

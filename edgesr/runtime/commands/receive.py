@@ -9,7 +9,7 @@ import typer
 
 from ..errors import EdgesrError
 from .options import BACKEND, JSON, MODEL, THREADS, locate, print_json
-from .run import _keep_recording
+from .run import keep_recording
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def receive(
 
         opened: SampleSource
         if is_stream(source):
-            _keep_recording(out, force)
+            keep_recording(out, force)
             is_watched = out == "window" or is_pipeline(out) or is_link(out)
             opened = StreamSource(Listener(source, pull), codec, sps, not is_watched, timeout)
         else:

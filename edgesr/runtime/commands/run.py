@@ -44,7 +44,7 @@ def run(
         restorer = stack.enter_context(Restorer(bundle, backend, threads))
         opened = stack.enter_context(open_source(source, box, bundle.size))
         if opened.live:
-            _keep_recording(out, force)
+            keep_recording(out, force)
         stop = stack.enter_context(stop_on_signals())
         sink = stack.enter_context(open_sink(out, opened))
         log.info("Running %s with %s.", bundle.name, restorer.description)
@@ -63,7 +63,7 @@ def run(
         raise typer.Exit(128 + stop.signal)
 
 
-def _keep_recording(out: str, force: bool) -> None:
+def keep_recording(out: str, force: bool) -> None:
     """A file can be restored again, but what a camera saw cannot."""
     if os.path.isfile(out):
         refuse_overwrite(Path(out), force)

@@ -1,0 +1,61 @@
+"""For a machine with a GPU but no TensorRT."""
+
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from edgesr.catalog import find_weights
+from edgesr.channels.config import PRESETS
+from edgesr.evaluation.damage import damage_picture, to_tensor
+from edgesr.evaluation.samples import TESTING, sample_photos
+from edgesr.networks.model_file import load_model
+from edgesr.runtime.backends.trt import TrtBackend
+from edgesr.runtime.pictures import read_bgr
+from tests.runtime.bundles import noise_picture, tiny_casr
+from tests.runtime.machines import gpu
+
+__all__ = ["gpu"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class WithoutEngine(TrtBackend):
+    """The backend's own context, buffers, copies and kernels, around a x2 enlargement by numpy."""
+
+    def _load(self, trt, plan):
+        pass
+
+    def _enqueue(self):
+        tensor = np.empty(self.graph.input.shape, np.float32)
+        self._gpu.cuda.memcpy_dtoh_async(tensor, self._buffers["input"], self._stream)
+        self._stream.synchronize()
+        doubled = tensor.repeat(2, 2).repeat(2, 3)
+        self._gpu.cuda.memcpy_htod_async(self._buffers["output"], doubled, self._stream)
+        self._stream.synchronize()
+
+
+@pytest.mark.parametrize("pycuda", [pytest.param("real", marks=needs_gpu), "double"])
+def test_frames_cross_the_gpu_unchanged_from_another_thread(pycuda, gpu, tmp_path):
+    if pycuda == "real":
+        pytest.importorskip("pycuda.driver")
+    else:
+        gpu()
+    graph, picture = tiny_casr(tmp_path, (321, 180)).graph("model"), noise_picture((321, 180))
+    with (
+        WithoutEngine(SimpleNamespace(__version__=""), graph, b"", "") as backend,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        output = thread.submit(backend.infer, picture).result()
+    np.testing.assert_array_equal(output, picture.repeat(2, 0).repeat(2, 1))
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu), "cpu"])
+@torch.no_grad()
+def test_casr_nano_loses_under_0_05_db_in_torchs_fp16(device):
+    photo = read_bgr(sample_photos(TESTING)[0])[:192, 128:384]
+    small, truth = to_tensor(damage_picture(photo, PRESETS["moderate"], 0, 4)), to_tensor(photo)
+    network = load_model(find_weights("casr-nano")).network
+    full, half = network(small), network.to(device).half()(small.to(device).half()).float().cpu()
+    assert 10 * ((half - truth).square().mean() / (full - truth).square().mean()).log10() < 0.05
