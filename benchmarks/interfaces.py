@@ -1,5 +1,6 @@
 """What each interface adds to the work that it cannot avoid. Threads are left at the default."""
 
+import os
 import re
 import subprocess
 import time
@@ -50,7 +51,7 @@ def api(size: Size) -> Row:
     feed = {"picture": cv2.dnn.blobFromImage(frame, 1 / 255, swapRB=True)}
     count = max(2, 1_000_000 // frame[:, :, 0].size)
 
-    # In bursts, since an idle session's threads go on spinning for a while.
+    # In bursts, since the bare session's threads go on spinning for a while.
     def through_api() -> None:
         for _ in range(count):
             restorer.restore(frame)
@@ -109,7 +110,9 @@ def serve(size: Size, count: int) -> Row:
     return _overhead(f"`serve`, PNG from {CLIENTS} clients, {size[0]}x{size[1]}", pairs, count)
 
 
-def radio(folder: Path, size: Size, count: int) -> Row:
+def radio(folder: Path, size: Size, count: int, split: bool) -> Row:
+    """Both ends run here. With `split`, each takes half of the cores and not all of them."""
+    threads = ["--threads", max((os.cpu_count() or 1) // 2, 1)] if split else []
     video, codec, pairs = (
         write_video(folder / "in.mp4", frames(size, count)),
         edgesr.load_codec(),
@@ -124,13 +127,26 @@ def radio(folder: Path, size: Size, count: int) -> Row:
         )
         bare = time.perf_counter() - started
         with ThreadPoolExecutor(1) as sender:
-            sent = sender.submit(command, "send", "cbjscc-nano", video, "--out", address)
-            options = ["--out", folder / "out.mp4", "--frames", count, "--timeout", 30, "--force"]
+            sent = sender.submit(command, "send", "cbjscc-nano", video, "--out", address, *threads)
+            options = [
+                "--out",
+                folder / "out.mp4",
+                "--frames",
+                count,
+                "--timeout",
+                30,
+                "--force",
+                *threads,
+            ]
             pairs.append(
                 (count / report_of("receive", "cbjscc-nano", address, *options)["fps"], bare)
             )
             sent.result()
-    return _overhead("`send` into `receive`, {}x{}".format(*size), pairs, count)
+    return _overhead(
+        f"`send` into `receive`, {size[0]}x{size[1]}{', half of the cores each' * split}",
+        pairs,
+        count,
+    )
 
 
 def start_up(folder: Path) -> Iterator[Row]:
@@ -145,5 +161,6 @@ def overheads(folder: Path) -> Iterator[Row]:
     yield from (api(size) for size in [(320, 180), (853, 480)])
     yield from (run_video(folder, *case) for case in [((320, 180), 120), ((640, 360), 30)])
     yield from (serve(*case) for case in [((320, 180), 40), ((640, 360), 12)])
-    yield from (radio(folder, *case) for case in [((320, 180), 300), ((768, 512), 50)])
+    for case in [((320, 180), 200), ((768, 512), 40)]:
+        yield from (radio(folder, *case, split) for split in (False, True))
     yield from start_up(folder)

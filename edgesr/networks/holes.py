@@ -60,5 +60,7 @@ def fill_holes(picture: Tensor) -> Filled:
     filled = sums + missing * around
     for sums, missing in reversed(levels):
         filled = sums + missing * _enlarge(filled, 2, "bilinear", sums)
-    lit = (filled[:, 3:] * 8 - 3).clamp(0, 1)
+    # A zero block that fills mostly black is black throughout, also where it touches a lamp.
+    dark = _enlarge((4.5 - 8 * shrink(filled[:, 3:], BLOCK)).clamp(0, 1), BLOCK, "nearest", lost)
+    lit = (8 * (filled[:, 3:] - lost * dark) - 3).clamp(0, 1)
     return Filled(filled[:, :3], lost, _close(lit, 3))

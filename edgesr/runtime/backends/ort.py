@@ -44,6 +44,8 @@ def open_session(path: Path, providers: List[str], threads: Optional[int]) -> An
     options = ort.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = threads or 0
+    # Idle threads would spin, taking the cores from capture, encoding and the other network.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if CUDA in providers and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()  # Finds the CUDA libraries that pip installed.
     try:
