@@ -10,7 +10,9 @@ from edgesr.channels.config import PRESETS, SymbolLink
 from edgesr.evaluation.damage import damage_picture, damage_samples
 from edgesr.evaluation.metrics import bicubic, psnr_db
 from edgesr.evaluation.samples import sample_photos
+from edgesr.export.cache import locate
 from edgesr.networks.model_file import load_model
+from edgesr.runtime.radio.codec import Codec
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +83,12 @@ def test_cbjscc_nano_degrades_gracefully(photo):
     assert curve[0] > 21
     assert np.all((np.diff(curve) > 1) & (np.diff(curve) < 6))
     assert received_db(snr_db=7, loss=0.1) > curve[2] - 3
+
+
+def test_a_small_engine_in_tiles_sends_almost_as_well_as_the_whole_encoder(photo):
+    photo = photo.copy()
+    photo[-1] = 0  # a thin border, as scans have
+    whole, tiled = edgesr.load_codec(), Codec(locate("cbjscc-nano", (320, 180)))
+    heard = (damage_samples(c.encode(photo), SymbolLink(snr_db=13), 0) for c in (whole, tiled))
+    whole_db, tiled_db = (psnr_db(whole.decode(symbols, (512, 512)), photo) for symbols in heard)
+    assert tiled_db > whole_db - 0.5

@@ -107,4 +107,5 @@ def _facts(model: Model) -> dict[str, Any]:
         "scale": network.scale,
         "stride": network.stride,
         "symbol_channels": getattr(network, "symbol_channels", None),
+        "pilot": getattr(network, "pilot", False),
     }

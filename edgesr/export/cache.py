@@ -78,7 +78,7 @@ def _fix(bundle: Bundle, size: tuple[int, int], folder: Path) -> None:
     from edgesr.export.manifest import write_manifest
 
     free = {name: onnx.load(graph.onnx) for name, graph in bundle.graphs.items()}
-    keys = ("family", "name", "model_id", "params", "scale", "stride", "symbol_channels")
+    keys = ("family", "name", "model_id", "params", "scale", "stride", "symbol_channels", "pilot")
     facts = {key: getattr(bundle, key) for key in keys}
     if bundle.family == "onnx":
         facts["params"] = count_weights(free["model"])

@@ -60,6 +60,7 @@ class CBJSCC(nn.Module):
         self.config = config
         self.stride = BLOCK if config.stages else 4
         self.symbol_channels = config.ratio_96ths * self.stride**2 // 16
+        self.pilot = bool(config.stages)
         self.encoder: PaperEncoder | EdgeEncoder
         self.decoder: PaperDecoder | EdgeDecoder
         if config.stages:

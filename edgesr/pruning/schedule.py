@@ -47,7 +47,8 @@ def prune(
         check_pair(mentor.network, start.network)
     cuts = plan_cuts(start.network, ratio)
     table = {**start.recipe, "network": start.network.config.model_dump()}
-    recipe = parse_recipe(table, f"of {model}", run.settings)
+    # Whether to compile is up to this machine, not to the one that trained the model.
+    recipe = parse_recipe(table, f"of {model}", ["schedule.compile=false", *run.settings])
     photos = run.photos(recipe)
     batches = np.array_split(np.arange(len(cuts)), min(rounds or len(cuts), len(cuts)))
     identity = identify(recipe, photos, model=start, teacher=mentor)

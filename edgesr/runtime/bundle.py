@@ -59,6 +59,8 @@ class Bundle(NamedTuple):
     sides must be a multiple of; the backend pads to that."""
     symbol_channels: Optional[int]
     graphs: Dict[str, Graph]
+    pilot: bool = False
+    """Whether a codec's last channel has a fixed mean until its power is normalised."""
 
     def graph(self, name: str) -> Graph:
         """The graph of that name, or an error that says what this kind of model is for."""
@@ -156,6 +158,7 @@ def _parse(fields: Dict[str, Any], manifest: Path) -> Bundle:
         scale=_whole(fields["scale"], "scale", high=MAX_SCALE),
         stride=_whole(fields["stride"], "stride", high=256),
         symbol_channels=channels,
+        pilot=fields.get("pilot") is True,
         graphs={
             name: _parse_graph(name, fields["graphs"][name], manifest.parent)
             for name in GRAPHS_OF_FAMILY[family]

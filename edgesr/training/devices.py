@@ -3,6 +3,8 @@
 import atexit
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -37,6 +39,20 @@ def mixed_precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+@contextmanager
+def memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # The CPU's allocator has no error type of its own.
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise EdgesrError(
+                "A training step ran out of memory. Lower data.batch, data.crop or "
+                "data.memory_mb, as in --set data.batch=4."
+            ) from error
+        raise
 
 
 def describe_device(device: torch.device) -> str:

@@ -19,7 +19,7 @@ from edgesr.channels.dice import Dice
 from edgesr.runtime.errors import EdgesrError
 from edgesr.training.augment import augment
 from edgesr.training.checkpoint import Checkpoint, Progress
-from edgesr.training.devices import agreed, mixed_precision, rank
+from edgesr.training.devices import agreed, memory_errors_explained, mixed_precision, rank
 from edgesr.training.objectives import Objective
 from edgesr.training.optimizers import make_optimizer, rate_factor
 from edgesr.training.photos import Photos
@@ -117,7 +117,8 @@ class Trainer:
             if progress.best_db is None:
                 self._validate(board)  # so that fine-tuning can never leave a model worse
             while done < 1 and progress.stale < (schedule.patience or math.inf):
-                loss = self._step(done)
+                with memory_errors_explained():
+                    loss = self._step(done)
                 done = agreed(length.done(progress))
                 if progress.step % LOG_STEPS == 0:
                     board.add_scalar("loss", loss, progress.step)

@@ -189,3 +189,9 @@ def test_a_student_moves_towards_its_teacher(family, photos, tmp_path, request):
     assert entry["teacher"]["model_id"] == load_model(teacher).model_id
     condition = "mild" if family == "casr" else "1 dB"
     assert entry["curve"][-1][condition] > entry["curve"][0][condition]
+
+
+def test_running_out_of_memory_names_the_fix(tiny_casr_recipe, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(EdgesrError, match=r"data\.batch"):
+        edgesr.train(tiny_casr_recipe, Run(photos, tmp_path / "m.safetensors", steps=1))

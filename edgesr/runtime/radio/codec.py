@@ -8,7 +8,6 @@ import logging
 import math
 from typing import Dict, Iterator, List, Optional, Tuple
 
-import cv2
 import numpy as np
 
 from ..backends import Backend, open_backend
@@ -61,9 +60,11 @@ class Codec:
         def strip(row: Span) -> np.ndarray:
             band = bgr[row.start * stride : row.stop * stride]
             tiles = (self._encode(band[:, x.start * stride : x.stop * stride]) for x in columns)
-            return _stitch(tiles, columns, axis=2)
+            return _stitch(tiles, columns, 2, match=not self.bundle.pilot)
 
-        grid = _stitch(map(strip, rows), rows, axis=1)
+        grid = _stitch(map(strip, rows), rows, 1, match=not self.bundle.pilot)
+        if self.bundle.pilot:
+            grid[-1] += 1 - grid[-1].mean()  # cropping and joining have moved it
         symbols = np.empty((self._channels // 2, *grid.shape[1:]), np.complex64)
         symbols.real, symbols.imag = grid[0::2], grid[1::2]
         symbols /= math.sqrt(2 * _energy(grid) / grid.size) or 1
@@ -94,11 +95,13 @@ class Codec:
     def _encode(self, tile: np.ndarray) -> np.ndarray:
         """To float32 [channel, row, column]."""
         size = size_of(tile)
-        right, below = np.subtract(self.bundle.size or size, size).tolist()
-        if right or below:
-            tile = cv2.copyMakeBorder(tile, 0, below, 0, right, cv2.BORDER_REPLICATE)
+        for axis, length in zip((1, 0), self.bundle.size or size):
+            tile = _extend(tile, axis, length, self.bundle.stride)
         columns, rows = self._cells(size)
-        return self.open("encoder").infer(np.ascontiguousarray(tile))[0, :, :rows, :columns]
+        grid = self.open("encoder").infer(np.ascontiguousarray(tile))[0]
+        if self.bundle.pilot:
+            grid /= grid[-1].mean()  # undoes the tile's own power normalisation exactly
+        return grid[:, :rows, :columns]
 
     def _decode(self, cells: np.ndarray) -> np.ndarray:
         """From float32 [row, column, channel]."""
@@ -147,12 +150,28 @@ class Codec:
         self.close()
 
 
+def _extend(tile: np.ndarray, axis: int, length: int, stride: int) -> np.ndarray:
+    """Pad to `length` so that the picture's own symbols hardly change.
+
+    As the encoder does, the edge pixel fills the last cell. Later cells repeat that cell's mean,
+    since neighbouring means are coded as differences and a thin dark border must not become a wall.
+    """
+    lines = tile.swapaxes(0, axis)
+    if len(lines) == length:
+        return tile
+    cells = min(-(-len(lines) // stride) * stride, length)
+    padded = np.empty((length, *lines.shape[1:]), np.uint8)
+    padded[: len(lines)], padded[len(lines) : cells] = lines, lines[-1]
+    padded[cells:] = padded[:cells][-stride:].mean(0).round()
+    return padded.swapaxes(0, axis)
+
+
 def _energy(values: np.ndarray) -> float:
     return float(np.vdot(values, values))
 
 
-def _stitch(pieces: Iterator[np.ndarray], spans: List[Span], axis: int) -> np.ndarray:
-    """Join tiles of symbols. The encoder scales each to its own power: the overlap undoes that."""
+def _stitch(pieces: Iterator[np.ndarray], spans: List[Span], axis: int, match: bool) -> np.ndarray:
+    """Join tiles of symbols. With `match`, their overlap tells how to bring them to one scale."""
     first = next(pieces)
     if len(spans) == 1:
         return first
@@ -164,5 +183,7 @@ def _stitch(pieces: Iterator[np.ndarray], spans: List[Span], axis: int) -> np.nd
         old = _energy(lines[span.fade_start :][:shared])
         new = _energy(piece[span.fade_start - span.start :][:shared])
         cut = span.fade_start + shared // 2
-        lines[cut : span.stop] = piece[cut - span.start :] * (math.sqrt(old / new) if new else 1)
+        lines[cut : span.stop] = piece[cut - span.start :] * (
+            math.sqrt(old / new) if match and new else 1
+        )
     return lines.swapaxes(0, axis)
