@@ -32,7 +32,7 @@ def test_an_edge_model_keeps_the_budget_and_exports(name, tmp_path):
 
 def test_casr_nano_is_the_pruned_student_of_the_shipped_teacher():
     teacher = load_model(find_weights("casr-teacher")).model_id
-    distilled, pruned = load_model(find_weights("casr-nano")).lineage[-2:]
+    distilled, pruned = load_model(find_weights("casr-nano")).lineage[:2]
     assert (distilled["command"], distilled["teacher"]["model_id"]) == ("distill", teacher)
     assert pruned["command"] == "prune"
     assert pruned["validation_db"] >= pruned["before_db"] - 0.1

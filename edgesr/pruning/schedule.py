@@ -55,7 +55,7 @@ def prune(
     identity |= {"ratio": ratio, "rounds": len(batches)}
 
     network = start.network.to(photos.device)
-    before_db = mean_db(validate(network, photos.validation))
+    before_db = mean_db(validate(network, photos.validation, recipe.data))
     made: list[Cut] = []
     runs, checkpoints = [], []
     failed: dict[str, Any] | None = None

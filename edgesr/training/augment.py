@@ -48,12 +48,12 @@ def make_small(
     small = reduce_bicubic(pictures, scale).clamp_(0, 1)
     for index in _chosen(len(pictures), camera_share, rng):
         kind, picture = rng.random(), pictures[index : index + 1]
-        if kind < 0.3:
+        if kind < 0.5:
             small[index] = F.avg_pool2d(picture, scale)[0]
-        elif kind < 0.45:
+        elif kind < 0.85:
             small[index] = F.interpolate(picture, small.shape[2:], mode="bilinear")[0]
-        if kind >= 0.45 or rng.random() < 0.3:
-            small[index] = _through_jpeg(small[index], int(rng.integers(40, 96)))
+        if kind >= 0.85 or rng.random() < (0.8 if kind < 0.5 else 0.15):
+            small[index] = _through_jpeg(small[index], int(rng.integers(25, 96)))
     return small
 
 

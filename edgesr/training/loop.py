@@ -186,7 +186,7 @@ class Trainer:
 
     def _validate(self, board: Any) -> None:
         progress = self.progress
-        scores = agreed(validate(self.average, self.photos.validation))
+        scores = agreed(validate(self.average, self.photos.validation, self.recipe.data))
         progress.history.append({"step": progress.step, **scores})
         for name, value in scores.items():
             board.add_scalar(f"psnr/{name.replace(' ', '_')}", value, progress.step)

@@ -1,5 +1,6 @@
 """PSNR on held-out photos, with the same damage every time."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,16 +10,21 @@ from edgesr.channels.picture import DCDM
 from edgesr.channels.reduce import reduce_bicubic
 from edgesr.networks.casr import CASRNet
 from edgesr.networks.widths import Network
+from edgesr.training.augment import make_small
 from edgesr.training.losses import squared_error
 from edgesr.training.objectives import through_codec
+from edgesr.training.recipe import Data
 
 CODEC_SNRS_DB = (1, 7, 19)
 LUMA_RANGE = 219 / 255
 
 
 @torch.no_grad()
-def validate(network: Network, photos: list[Tensor]) -> dict[str, float]:
-    """Mean PSNR in dB for each condition: luma at each preset, or a codec's RGB at each SNR."""
+def validate(network: Network, photos: list[Tensor], data: Data) -> dict[str, float]:
+    """Mean PSNR in dB for each condition: luma at each preset, or a codec's RGB at each SNR.
+
+    A recipe that trains on camera frames is also judged on them.
+    """
     errors: dict[str, list[Tensor]] = {}
     device = photos[0].device
     channels = {name: DCDM(link).to(device) for name, link in PRESETS.items()}
@@ -26,8 +32,11 @@ def validate(network: Network, photos: list[Tensor]) -> dict[str, float]:
         truth, dice = photo[None] / 255, Dice(index, device)
         if isinstance(network, CASRNet):
             small = reduce_bicubic(truth, network.scale).clamp(0, 1)
-            for name, channel in channels.items():
-                error = squared_error(network(channel(small, dice)), truth, chroma=0)
+            inputs = {name: channel(small, dice) for name, channel in channels.items()}
+            if data.camera_share:
+                inputs["camera"] = make_small(truth, network.scale, 1, np.random.default_rng(index))
+            for name, picture in inputs.items():
+                error = squared_error(network(picture), truth, chroma=0)
                 errors.setdefault(name, []).append(error * LUMA_RANGE**2)
         else:
             for snr_db in CODEC_SNRS_DB:
