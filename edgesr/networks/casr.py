@@ -1,5 +1,7 @@
 """CASR-Net: restores and upscales a picture that the link damaged (paper, section 2.3)."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -38,20 +40,33 @@ class CSFE(nn.Module):
         return self.out(F.relu(self.hidden(pooled))).tanh()
 
 
-class ModulatedBlock(nn.Module):
-    """A residual channel-attention block, then dynamic feature modulation (eq. 10)."""
+class PlainBlock(nn.Module):
+    """A residual block. Its ReLU and its sum fuse, so it costs its convolutions alone."""
 
-    def __init__(self, width: int, inner: int) -> None:
+    def __init__(self, width: int, inner: int, second_kernel: int) -> None:
         super().__init__()
         self.first = conv(width, inner, 3)
-        self.second = conv(inner, width, 3)
+        self.second = conv(inner, width, second_kernel)
+
+    def residual(self, features: Tensor) -> Tensor:
+        return self.second(F.relu(self.first(features)))
+
+    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
+        return features + self.residual(features)
+
+
+class ModulatedBlock(PlainBlock):
+    """A residual channel-attention block, then dynamic feature modulation (eq. 10)."""
+
+    def __init__(self, width: int, inner: int, second_kernel: int) -> None:
+        super().__init__(width, inner, second_kernel)
         self.squeeze = nn.Linear(width, SQUEEZE)
         self.excite = damped(nn.Linear(SQUEEZE, width))
         self.gamma = damped(nn.Linear(EMBEDDING, width))
         self.beta = damped(nn.Linear(EMBEDDING, width))
 
     def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
-        residual = self.second(F.relu(self.first(features)))
+        residual = self.residual(features)
         pooled = F.adaptive_avg_pool2d(residual, 1).flatten(1)
         attention = self.excite(F.relu(self.squeeze(pooled))).sigmoid()
         features = features + residual * attention[:, :, None, None]
@@ -103,7 +118,9 @@ class CASRNet(nn.Module):
         # Zero-mean kernels see detail from the first step, where brightness would drown it.
         self.stem.weight.data -= 0.9 * self.stem.weight.data.mean((2, 3), keepdim=True)
         damped(self.stem, gain=2.0)
-        self.trunk = Trunk(config.stages, ModulatedBlock)
+        kinds = [PlainBlock] * config.plain_stages + [ModulatedBlock] * len(config.stages)
+        blocks = [partial(kind, second_kernel=config.second_kernel) for kind in kinds]
+        self.trunk = Trunk(config.stages, blocks)
         self.dsca = DSCA(deep, width, self.stride, config.attention_window)
         self.tail = conv(width, config.tail_width, 3) if config.tail_width else None
         self.detail = damped(conv(config.tail_width or width, 3 * self.scale**2), gain=0.02)

@@ -33,6 +33,10 @@ class CASRConfig(Strict):
     """Side of the square of keys that each DSCA query sees."""
     tail_width: Width | None = None
     """Width of a last hidden 3x3 layer, if there is one."""
+    plain_stages: int = Field(default=0, ge=0, le=4)
+    """This many of the finest stages go without channel attention and modulation."""
+    second_kernel: Literal[1, 3] = 3
+    """Side of each block's second kernel. At 1, the same cost buys more blocks."""
 
 
 class CBJSCCConfig(Strict):

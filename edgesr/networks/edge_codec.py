@@ -73,7 +73,7 @@ class Corrector(nn.Module):
 
     def __init__(self, stages: list[Stage], channels: int, offsets: int) -> None:
         super().__init__()
-        self.trunk = Trunk(stages, IRAB)
+        self.trunk = Trunk(stages, [IRAB] * len(stages))
         self.mix_in = conv(stages[-1].width, MIX_WIDTH)
         self.mix = MixBlock(MIX_WIDTH, window=3)
         self.mix_out = damped(conv(MIX_WIDTH, stages[-1].width))

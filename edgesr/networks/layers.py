@@ -1,6 +1,6 @@
 """Pieces that both families share. Feature maps are [batch, channel, height, width]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
@@ -87,11 +87,14 @@ class WindowAttention(nn.Module):
 class Trunk(nn.Module):
     """A U of blocks that takes any size. `middle` works on the coarsest features."""
 
-    def __init__(self, stages: list[Stage], block: Callable[[int, int], nn.Module]) -> None:
+    def __init__(
+        self, stages: list[Stage], blocks: Sequence[Callable[[int, int], nn.Module]]
+    ) -> None:
+        """`blocks` has the kind of block for each stage."""
         super().__init__()
-        stage, *coarser = stages
+        (stage, *coarser), block = stages, blocks[0]
         self.down = nn.ModuleList(block(stage.width, inner) for inner in stage.down)
-        self.coarser = Trunk(coarser, block) if coarser else None
+        self.coarser = Trunk(coarser, blocks[1:]) if coarser else None
         if coarser:
             self.reduce = conv(stage.width, coarser[0].width, 3, stride=2)
             self.expand = conv(coarser[0].width, stage.width)

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from edgesr.catalog import find_weights
+from edgesr.networks.casr import CASRNet
+from edgesr.networks.deepen import deepened
 from edgesr.networks.model_file import Model, load_model, save_model
 from edgesr.networks.widths import Network, build_network
 from edgesr.runtime.errors import EdgesrError
@@ -130,9 +132,12 @@ def _fit(command: str, name: Source, run: Run, init: Source | None, mentor: Sour
 def _starting_network(recipe: Recipe, name: Source, start: Model | None) -> Network:
     if start is None:
         return build_network(recipe.network)
-    if start.network.config != recipe.network:
-        raise EdgesrError(
-            f"--init {start.name} has another network than the recipe {name}. "
-            "Use the recipe that it was made from, or leave out --init."
-        )
-    return start.network
+    network, config = start.network, recipe.network
+    if network.config == config:
+        return network
+    if isinstance(network, CASRNet) and (deeper := deepened(network, config)):
+        return deeper
+    raise EdgesrError(
+        f"--init {start.name} has another network than the recipe {name}. "
+        "Use the recipe that it was made from, or leave out --init."
+    )

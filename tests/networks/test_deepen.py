@@ -1,0 +1,54 @@
+"""Starting a deeper CASR-Net from a trained one."""
+
+import pytest
+import torch
+
+import edgesr
+from edgesr.networks.deepen import deepened
+from edgesr.networks.widths import build_network, count_params
+from edgesr.pruning.channels import apply_cut, plan_cuts
+from edgesr.training.recipe import load_recipe
+
+DEEPER = "network.stages=[{width=32,down=[16],up=[32,24]},{width=16,down=[40,40]}]"
+
+
+@pytest.mark.parametrize("plain_stages", [0, 1])
+def test_new_blocks_change_nothing_yet_learn(tiny_casr_recipe, plain_stages):
+    plain = f"network.plain_stages={plain_stages}"
+    network = build_network(load_recipe(tiny_casr_recipe, [plain]).network)
+    deeper = deepened(network, load_recipe(tiny_casr_recipe, [plain, DEEPER]).network)
+    assert count_params(deeper) > count_params(network)
+    picture = torch.rand(2, 3, 19, 26)
+    torch.testing.assert_close(deeper(picture), network(picture))
+    deeper(picture).square().mean().backward()
+    assert deeper.trunk.up[1].second.weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "network.stages=[{width=32},{width=16,down=[40,40]}]",
+        "network.stages=[{width=32,up=[24,32]},{width=16,down=[40]}]",
+        "network.stages=[{width=32,up=[32]},{width=16,down=[40]},{width=16}]",
+        "network.attention_window=5",
+        "network.plain_stages=1",
+    ],
+)
+def test_any_other_change_is_refused(tiny_casr_recipe, change):
+    network = build_network(load_recipe(tiny_casr_recipe).network)
+    assert deepened(network, load_recipe(tiny_casr_recipe, [change]).network) is None
+
+
+def test_a_pruned_network_is_refused(tiny_casr_recipe):
+    network = build_network(load_recipe(tiny_casr_recipe).network)
+    apply_cut(network, plan_cuts(network, 0.3)[0])
+    assert deepened(network, load_recipe(tiny_casr_recipe, [DEEPER]).network) is None
+
+
+def test_training_goes_on_from_the_shallower_models_score(
+    tiny_casr_recipe, casr_file, photos, tmp_path
+):
+    run = edgesr.Run(photos, tmp_path / "deeper.safetensors", steps=2, settings=[DEEPER])
+    before, after = edgesr.train(tiny_casr_recipe, run, init=casr_file).lineage
+    scores = [value for name, value in after["curve"][0].items() if name != "step"]
+    assert sum(scores) / len(scores) == pytest.approx(before["validation_db"], abs=0.02)
