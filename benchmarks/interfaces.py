@@ -51,7 +51,6 @@ def api(size: Size) -> Row:
     feed = {"picture": cv2.dnn.blobFromImage(frame, 1 / 255, swapRB=True)}
     count = max(2, 1_000_000 // frame[:, :, 0].size)
 
-    # In bursts, since the bare session's threads go on spinning for a while.
     def through_api() -> None:
         for _ in range(count):
             restorer.restore(frame)
@@ -60,7 +59,8 @@ def api(size: Size) -> Row:
         for _ in range(count):
             session.run(None, feed)
 
-    ours, theirs = in_turns([through_api, bare], 7)
+    # The bare session's threads go on spinning, and must not do so during the API's turn.
+    ours, theirs = in_turns([through_api, bare], 15, pause_s=0.2)
     return _overhead(
         "Python API against bare inference, {}x{}".format(*size), [(ours, theirs)], count, 0.1
     )

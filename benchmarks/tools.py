@@ -34,11 +34,12 @@ class Row(NamedTuple):
         ]
 
 
-def in_turns(works: list[Callable[[], object]], rounds: int) -> list[float]:
+def in_turns(works: list[Callable[[], object]], rounds: int, pause_s: float = 0) -> list[float]:
     """Median seconds of each work, after one warm-up. Turns spread any drift over all alike."""
     times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds + 1):
         for work, spent in zip(works, times, strict=True):
+            time.sleep(pause_s)
             started = time.perf_counter()
             work()
             spent.append(time.perf_counter() - started)

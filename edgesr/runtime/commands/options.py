@@ -1,6 +1,7 @@
 """What the device commands share. Use an option as a default: `backend: str = BACKEND`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, Optional, Tuple
 
@@ -28,6 +29,15 @@ JSON = typer.Option(False, "--json", help="Print the report as JSON.")
 def locate(ctx: typer.Context, model: str, size: Optional[Tuple[int, int]] = None) -> Bundle:
     """The bundle for MODEL. The workstation puts a resolver that can export models in `ctx.obj`."""
     return ctx.obj(model, size) if ctx.obj else read_bundle(Path(model))
+
+
+def use_one_blas_thread() -> None:
+    """Call before numpy is imported.
+
+    Framing's products are small, and after each of them OpenBLAS's threads would spin on the
+    cores that the network needs.
+    """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def optional_size(text: Optional[str]) -> Optional[Tuple[int, int]]:

@@ -2,13 +2,15 @@
 
 import logging
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Optional
 
 import typer
 
+from ..bundle import Bundle
 from ..errors import EdgesrError
-from .options import BACKEND, JSON, MODEL, THREADS, locate, print_json
+from .options import BACKEND, JSON, MODEL, THREADS, locate, print_json, use_one_blas_thread
 from .run import keep_recording
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ def receive(
     as_json: bool = JSON,
 ) -> None:
     """Decode I/Q samples from a recording or a radio."""
+    use_one_blas_thread()
     from ..capture import is_pipeline, public_name
     from ..frames import Frame
     from ..loop import run_loop, stop_on_signals
@@ -63,13 +66,14 @@ def receive(
         raise EdgesrError(f"Cannot receive from {public_name(source)}. {SOURCE_HELP}{hint}")
     bundle = locate(ctx, model)
     with ExitStack() as stack:
-        codec = stack.enter_context(Codec(bundle, backend, threads))
+        codec = stack.enter_context(Codec(bundle, backend, threads, partial(_earlier, ctx, model)))
         runs_on, restorer = codec.open("decoder").description, None
         if upscale:
             restorer = stack.enter_context(Restorer(locate(ctx, upscale), backend, threads))
 
         def work(frame: Frame) -> Frame:
-            bgr = codec.decode(frame.data.symbols, frame.data.size)
+            sender = codec.for_tag(frame.data.model) or codec
+            bgr = sender.decode(frame.data.symbols, frame.data.size)
             return frame._replace(data=restorer.restore(bgr) if restorer else bgr)
 
         opened: SampleSource
@@ -97,3 +101,11 @@ def receive(
     tally.check()
     if stop.signal and not (opened.live or tally.finished):
         raise typer.Exit(128 + stop.signal)
+
+
+def _earlier(ctx: typer.Context, model: str, tag: int) -> Optional[Bundle]:
+    """A shipped codec's earlier weights stay beside it as NAME-TAG, for their recordings."""
+    try:
+        return locate(ctx, f"{model}-{tag:04x}") if ctx.obj else None
+    except EdgesrError:
+        return None

@@ -7,7 +7,17 @@ from typing import Optional
 import typer
 
 from ..errors import EdgesrError
-from .options import BACKEND, JSON, MODEL, SIZE, THREADS, locate, optional_size, print_json
+from .options import (
+    BACKEND,
+    JSON,
+    MODEL,
+    SIZE,
+    THREADS,
+    locate,
+    optional_size,
+    print_json,
+    use_one_blas_thread,
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +45,7 @@ def send(
     as_json: bool = JSON,
 ) -> None:
     """Send pictures or video: a codec's I/Q samples to a radio, or small frames over UDP."""
+    use_one_blas_thread()
     from ..loop import run_loop, stop_on_signals
     from ..picture_link import LinkSink, is_link
     from ..radio.codec import Codec

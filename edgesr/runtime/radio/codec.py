@@ -6,7 +6,7 @@ free size, understand each other.
 
 import logging
 import math
-from typing import Dict, Iterator, List, Optional, Tuple
+from typing import Callable, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..bundle import Bundle
 from ..errors import EdgesrError
 from ..frames import Size, size_of
 from ..tiling import ALIGN, Span, infer_tiled, least_tile, plan_axis
+from .header import model_tag
 from .layout import check_count
 
 log = logging.getLogger(__name__)
@@ -27,16 +28,37 @@ MARGIN = 16
 
 
 class Codec:
-    """Opens each network when it is first needed, so a sender never loads the decoder."""
+    """Opens each network when it is first needed, so a sender never loads the decoder.
+
+    `find_earlier` gives this model's earlier weights by their frames' tag, if it has them.
+    """
 
     def __init__(
-        self, bundle: Bundle, backend: str = "auto", threads: Optional[int] = None
+        self,
+        bundle: Bundle,
+        backend: str = "auto",
+        threads: Optional[int] = None,
+        find_earlier: Callable[[int], Optional[Bundle]] = lambda tag: None,
     ) -> None:
         bundle.graph("encoder")  # refuses a picture model
         self.bundle, self._options = bundle, (backend, threads)
         self._channels = bundle.symbol_channels or 0
         self._backends: Dict[str, Backend] = {}
         self._told = False
+        self._find_earlier = find_earlier
+        self._earlier: Dict[int, Codec] = {}
+
+    def for_tag(self, tag: int) -> Optional["Codec"]:
+        """The codec that can decode frames with this tag: this one, or its earlier weights."""
+        if tag == model_tag(self.bundle.model_id):
+            return self
+        if tag not in self._earlier:
+            bundle = self._find_earlier(tag)
+            if bundle is None:
+                return None
+            log.info("Frames from the earlier weights %s are decoded with those.", bundle.name)
+            self._earlier[tag] = Codec(bundle, *self._options)
+        return self._earlier[tag]
 
     def open(self, graph: str) -> Backend:
         """The backend of "encoder" or "decoder"."""
@@ -142,6 +164,8 @@ class Codec:
     def close(self) -> None:
         while self._backends:
             self._backends.popitem()[1].close()
+        while self._earlier:
+            self._earlier.popitem()[1].close()
 
     def __enter__(self) -> "Codec":
         return self
@@ -167,7 +191,8 @@ def _extend(tile: np.ndarray, axis: int, length: int, stride: int) -> np.ndarray
 
 
 def _energy(values: np.ndarray) -> float:
-    return float(np.vdot(values, values))
+    # Not a dot product, which would leave BLAS threads spinning beside the network.
+    return float(np.einsum("ijk,ijk->i", values, values).sum())
 
 
 def _stitch(pieces: Iterator[np.ndarray], spans: List[Span], axis: int, match: bool) -> np.ndarray:

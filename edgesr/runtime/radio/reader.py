@@ -56,6 +56,7 @@ class FrameReader:
 
     `count_of` gives the number of symbols for a (width, height). `source` and `model_name` are
     for messages. `expected` is the size of a frame that should start the stream, if known.
+    `accepts` tells which other models' tags to take too; their frames must be of the same length.
     """
 
     def __init__(
@@ -66,9 +67,10 @@ class FrameReader:
         expected: Optional[Tuple[int, int]] = None,
         source: str = "The stream",
         model_name: str = "this model",
+        accepts: Callable[[int], object] = lambda tag: False,
     ) -> None:
         self._tag, self._count_of, self._sps = model_tag(model_id), count_of, sps
-        self._source, self._model_name = source, model_name
+        self._source, self._model_name, self._accepts = source, model_name, accepts
         self._buffer = _Buffer()
         # Times in symbols: the end of the last frame, and where the search for beacons has got to.
         self._used, self._cursor = 0.0, -CONTEXT
@@ -149,7 +151,7 @@ class FrameReader:
                     f"{self._source} has frames of version {header.version}, and this edgesr "
                     f"reads version {VERSION}. Upgrade edgesr."
                 )
-            if header.model != self._tag:
+            if header.model != self._tag and not self._accepts(header.model):
                 raise EdgesrError(
                     f"{self._source} was sent with another model (id {header.model:04x}...), not "
                     f"{self._model_name} (id {self._tag:04x}...). Use the same model at both ends."

@@ -12,6 +12,7 @@ from typing import Any, Deque, Dict, Iterator, List, Optional, Union
 from ..errors import EdgesrError
 from ..frames import BadFrame, Frame, Size, Source, numbered
 from .codec import Codec
+from .header import model_tag
 from .reader import FrameReader
 from .recording import (
     COPY_AGAIN,
@@ -45,10 +46,10 @@ class SampleSource(Source):
         self._recent: Deque[List[float]] = deque(maxlen=_RECENT)
         self._stopped = threading.Event()
 
-    def _reader(self, name: str, expected: Optional[Size] = None) -> FrameReader:
-        bundle = self._codec.bundle
+    def _reader(self, name: str, codec: Codec, expected: Optional[Size] = None) -> FrameReader:
+        bundle = codec.bundle
         return FrameReader(
-            bundle.model_id, self._codec.count, self._sps, expected, name, bundle.name
+            bundle.model_id, codec.count, self._sps, expected, name, bundle.name, codec.for_tag
         )
 
     def _frame(self, reception: Reception, name: str) -> Frame:
@@ -85,9 +86,17 @@ class RecordingSource(SampleSource):
 
     def _look_at(self, path: Path) -> None:
         recording = read_recording(path)
-        check_model(recording, self._codec.bundle)
+        self._sender_of(recording)
         if recording.contents:
             self.count, self.fps = recording.contents.frames, recording.contents.fps
+
+    def _sender_of(self, recording: Recording) -> Codec:
+        codec = self._codec
+        if recording.contents:
+            with suppress(EdgesrError):  # a damaged id is refused below, as another model's
+                codec = codec.for_tag(model_tag(recording.contents.model_id)) or codec
+        check_model(recording, codec.bundle)
+        return codec
 
     def read(self) -> Optional[Frame]:
         item = next(self._items, None)
@@ -99,7 +108,6 @@ class RecordingSource(SampleSource):
         for path in self._paths:
             try:
                 recording = read_recording(path)
-                check_model(recording, self._codec.bundle)
                 for number, reception in enumerate(self._receptions(recording), 1):
                     yield self._frame(reception, self._name_of(recording, number))
             except EdgesrError as error:
@@ -108,8 +116,8 @@ class RecordingSource(SampleSource):
                 yield EdgesrError(f"Cannot read {path}: {error.strerror}. Check the path.")
 
     def _receptions(self, recording: Recording) -> Iterator[Reception]:
-        made = recording.contents
-        reader = self._reader(str(recording.data), made.size if made else None)
+        made, codec = recording.contents, self._sender_of(recording)
+        reader = self._reader(str(recording.data), codec, made.size if made else None)
         for chunk in recording.chunks():
             if self._stopped.is_set():
                 return
@@ -184,7 +192,7 @@ class StreamSource(SampleSource):
             self._error = error
 
     def _receptions(self) -> Iterator[Reception]:
-        reader, flushed = self._reader(self.name), True
+        reader, flushed = self._reader(self.name, self._codec), True
         last_samples = last_frame = time.monotonic()
         while not self._stopped.is_set():
             samples, now = self._listener.receive(), time.monotonic()

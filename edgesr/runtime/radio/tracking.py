@@ -21,6 +21,8 @@ class Reception(NamedTuple):
     """A received frame, and what the channel did to it."""
 
     size: Tuple[int, int]
+    model: int
+    """The tag of the weights that sent it."""
     symbols: np.ndarray
     """complex64, at the encoder's scale; erased ones are exactly 0."""
     erased: float
@@ -176,6 +178,7 @@ def _extract(seen: Observation) -> Reception:
     np.clip(parts, -_LARGEST, _LARGEST, out=parts)
     return Reception(
         size=(layout.header.width, layout.header.height),
+        model=layout.header.model,
         symbols=symbols,
         erased=float(np.count_nonzero(symbols == 0) / layout.count),
         snr_db=float(-10 * np.log10(noise / (seen.power * layout.power) + 1e-10)),
