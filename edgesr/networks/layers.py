@@ -31,6 +31,15 @@ def resize_like(features: Tensor, other: Tensor, mode: str = "bilinear") -> Tens
     return F.interpolate(features, size=other.shape[2:], mode=mode)
 
 
+def _doubled(features: Tensor, other: Tensor) -> Tensor:
+    """Nearest-neighbour enlargement to the size of `other`, which has half the stride."""
+    if not torch.compiler.is_compiling():
+        return resize_like(features, other, "nearest")
+    # In bfloat16, torch 2.13 compiles the gradient of a resize to zero.
+    repeated = features.repeat_interleave(2, 2).repeat_interleave(2, 3)
+    return repeated[:, :, : other.shape[2], : other.shape[3]]
+
+
 def shrink(features: Tensor, factor: int) -> Tensor:
     """Means of squares, cut short at the edges. ONNX Runtime is fast for this form alone."""
     return F.avg_pool2d(features, factor, ceil_mode=True, count_include_pad=False)
@@ -109,7 +118,7 @@ class Trunk(nn.Module):
             features = middle(features)
         else:
             coarse = self.expand(self.coarser(self.reduce(features), middle, *context))
-            features = features + resize_like(coarse, features, "nearest")
+            features = features + _doubled(coarse, features)
         for block in self.up:
             features = block(features, *context)
         return features

@@ -19,8 +19,9 @@ from edgesr.channels.dice import Dice
 from edgesr.runtime.errors import EdgesrError
 from edgesr.training.augment import augment
 from edgesr.training.checkpoint import Checkpoint, Progress
+from edgesr.training.compiling import compiled_if_sound
 from edgesr.training.devices import agreed, memory_errors_explained, mixed_precision, rank
-from edgesr.training.objectives import Objective
+from edgesr.training.objectives import Batch, Objective
 from edgesr.training.optimizers import make_optimizer, rate_factor
 from edgesr.training.photos import Photos
 from edgesr.training.validation import mean_db, validate
@@ -83,11 +84,11 @@ class Trainer:
             self.scaler.load_state_dict(self.progress.scaler)
         self.loss: nn.Module = objective
         if self.recipe.schedule.compile:
-            objective.compile(dynamic=False)
+            self.loss = compiled_if_sound(objective, self._batch(False), self.precision)
         if dist.is_initialized():
             idle_at_first = self.recipe.picture_link.learnable  # the channel, in stage one
             self.loss = nn.parallel.DistributedDataParallel(
-                objective, find_unused_parameters=idle_at_first
+                self.loss, find_unused_parameters=idle_at_first
             )
         self.bad_steps = 0
 
@@ -139,14 +140,18 @@ class Trainer:
         self.network.load_state_dict(self.best.state_dict())
         return progress
 
+    def _batch(self, stage_two: bool) -> Batch:
+        step = self.progress.step
+        rng = np.random.default_rng([self.photos.seed, self.stream, step, rank()])
+        dice = Dice(int(rng.integers(2**62)), self.photos.device)
+        truth = augment(self.photos.crops(step, rng), self.recipe.data, rng, dice)
+        return self.objective.prepare(truth, rng, dice, stage_two)
+
     def _step(self, done: float) -> float:
         recipe, progress = self.recipe, self.progress
         started, cpu_started = time.perf_counter(), time.process_time()
-        rng = np.random.default_rng([self.photos.seed, self.stream, progress.step, rank()])
-        dice = Dice(int(rng.integers(2**62)), self.photos.device)
         stage_two = done >= recipe.schedule.stage_two
-        truth = augment(self.photos.crops(progress.step, rng), recipe.data, rng, dice)
-        batch = self.objective.prepare(truth, rng, dice, stage_two)
+        batch = self._batch(stage_two)
         progress.data_seconds += time.perf_counter() - started
 
         loss = self.loss(batch, stage_two, self.precision)
