@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -19,6 +20,8 @@ from edgesr.networks.layers import (
 
 EMBEDDING = 64
 SQUEEZE = 16
+MIRRORS = [[2, 3], [2], [3]]
+"""The axes that each view after the first reverses."""
 
 
 class CSFE(nn.Module):
@@ -129,6 +132,9 @@ class CASRNet(nn.Module):
     def forward(self, picture: Tensor) -> Tensor:
         holes = fill_holes(picture)
         subpixels, _ = self.restore(holes)
+        if mirrors := MIRRORS[: self.config.views - 1]:
+            views = (self._mirrored(holes, axes) for axes in mirrors)
+            subpixels = sum(views, subpixels) * (1 / self.config.views)
         # One pass both clips at white and keeps true black black; the ReLU fuses.
         return shuffle_to_rgb(torch.minimum(F.relu(subpixels), holes.lit), self.scale)
 
@@ -142,6 +148,15 @@ class CASRNet(nn.Module):
         if self.tail is not None:
             features = F.relu(self.tail(features))
         return self.base(F.pad(filled, [1] * 4, "replicate")) + self.detail(features), embedding
+
+    def _mirrored(self, holes: Filled, axes: list[int]) -> Tensor:
+        """The subpixels of the mirror image, turned back.
+
+        Holes are filled before mirroring, since the grid of blocks starts at the top left.
+        """
+        subpixels, _ = self.restore(Filled(*(maps.flip(axes) for maps in holes)))
+        places = np.arange(3 * self.scale**2).reshape(1, 3, self.scale, self.scale)
+        return subpixels.flip(axes)[:, np.flip(places, axes).ravel().tolist()]
 
     def fixed_layers(self) -> list[nn.Module]:
         """Layers whose output width is part of an interface, and is never pruned."""

@@ -37,6 +37,8 @@ class CASRConfig(Strict):
     """This many of the finest stages go without channel attention and modulation."""
     second_kernel: Literal[1, 3] = 3
     """Side of each block's second kernel. At 1, the same cost buys more blocks."""
+    views: Literal[1, 2, 4] = 1
+    """The output is the mean over this many mirror images. Training uses the first alone."""
 
 
 class CBJSCCConfig(Strict):

@@ -20,6 +20,7 @@ from edgesr.pruning.schedule import prune
 from edgesr.runtime.errors import EdgesrError
 from edgesr.runtime.files import refuse_overwrite, write_atomically
 from edgesr.runtime.pictures import refuse_inputs
+from edgesr.training.checkpoint import differences
 from edgesr.training.jobs import Run, Source, distill
 from edgesr.training.objectives import check_pair
 from edgesr.training.photos import split_photos
@@ -116,9 +117,16 @@ class _Journal:
     def resume(self) -> bool:
         """Whether this same job was under way."""
         stored = json.loads(self.path.read_bytes()) if self.path.is_file() else {}
-        if stored.get("job") == self.job:
-            self.finished = stored["finished"]
-        return stored.get("job") == self.job
+        if "job" not in stored:
+            return False
+        was, now = (
+            {str(place): value for place, value in enumerate(json.loads(job))}
+            for job in (stored["job"], self.job)
+        )
+        if differences(was, now):
+            return False
+        self.finished = stored["finished"]
+        return True
 
     def save(self, *stages: str) -> None:
         self.finished += stages

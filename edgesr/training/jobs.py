@@ -9,6 +9,7 @@ import torch
 
 from edgesr.catalog import find_weights
 from edgesr.networks.casr import CASRNet
+from edgesr.networks.config import CASRConfig
 from edgesr.networks.deepen import deepened
 from edgesr.networks.model_file import Model, load_model, save_model
 from edgesr.networks.widths import Network, build_network
@@ -121,7 +122,8 @@ def _fit(command: str, name: Source, run: Run, init: Source | None, mentor: Sour
     identity = identify(recipe, photos, init=start, teacher=teacher)
     trainer = Trainer(objective, photos, run.folder, identity)
     progress = trainer.run(length, command)
-    lineage = [*(start.lineage if start else []), record(command, [progress], photos, teacher)]
+    entry = {**record(command, [progress], photos, teacher), "init": identity["init"]}
+    lineage = [*(start.lineage if start else []), entry]
     model = Model(Path(run.out).stem, network.cpu().eval(), identity["recipe"], lineage)
     if rank() == 0:
         save_model(model, Path(run.out))
@@ -133,6 +135,9 @@ def _starting_network(recipe: Recipe, name: Source, start: Model | None) -> Netw
     if start is None:
         return build_network(recipe.network)
     network, config = start.network, recipe.network
+    if isinstance(network, CASRNet) and isinstance(config, CASRConfig):
+        # Views have no weights of their own, so the recipe is free to change them.
+        network.config = network.config.model_copy(update={"views": config.views})
     if network.config == config:
         return network
     if isinstance(network, CASRNet) and (deeper := deepened(network, config)):

@@ -5,6 +5,7 @@ import torch
 
 import edgesr
 from edgesr.networks.deepen import deepened
+from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network, count_params
 from edgesr.pruning.channels import apply_cut, plan_cuts
 from edgesr.training.recipe import load_recipe
@@ -50,5 +51,6 @@ def test_training_goes_on_from_the_shallower_models_score(
 ):
     run = edgesr.Run(photos, tmp_path / "deeper.safetensors", steps=2, settings=[DEEPER])
     before, after = edgesr.train(tiny_casr_recipe, run, init=casr_file).lineage
+    assert after["init"] == load_model(casr_file).model_id
     scores = [value for name, value in after["curve"][0].items() if name != "step"]
     assert sum(scores) / len(scores) == pytest.approx(before["validation_db"], abs=0.02)
