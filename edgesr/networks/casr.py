@@ -156,7 +156,7 @@ class CASRNet(nn.Module):
         """
         subpixels, _ = self.restore(Filled(*(maps.flip(axes) for maps in holes)))
         places = np.arange(3 * self.scale**2).reshape(1, 3, self.scale, self.scale)
-        return subpixels.flip(axes)[:, np.flip(places, axes).ravel().tolist()]
+        return subpixels.flip(axes)[:, np.flip(places, tuple(axes)).ravel().tolist()]
 
     def fixed_layers(self) -> list[nn.Module]:
         """Layers whose output width is part of an interface, and is never pruned."""

@@ -30,7 +30,7 @@ def test_the_pipeline_resumes_beats_bicubic_and_reports(cli, tmp_path, monkeypat
     trained = (out / "pruned.safetensors").stat().st_mtime_ns
     journal = out / "unfinished.json"  # as a release without this recipe key left it
     newer = journal.read_text()
-    journal.write_text(newer.replace(r', \"views\": 1', ""))
+    journal.write_text(newer.replace(r", \"views\": 1", ""))
     assert journal.read_text() != newer
     report = cli(*command).json
     assert (out / "pruned.safetensors").stat().st_mtime_ns == trained
