@@ -1,8 +1,11 @@
 """What the shipped weights promise, on photos that they did not train on."""
 
+import shutil
+
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import edgesr
 from edgesr.catalog import find_weights
@@ -13,6 +16,7 @@ from edgesr.evaluation.samples import sample_photos
 from edgesr.export.cache import locate
 from edgesr.networks.model_file import load_model
 from edgesr.runtime.radio.codec import Codec
+from tests.workstation import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +35,26 @@ def test_an_edge_model_keeps_the_budget_and_exports(name, tmp_path):
 
 
 def test_casr_nano_is_the_pruned_student_of_the_shipped_teacher():
-    teacher = load_model(find_weights("casr-teacher")).model_id
+    teacher = load_model(find_weights("casr-teacher"))
+    in_its_training = {teacher.model_id, *(run.get("init") for run in teacher.lineage)}
     distilled, pruned = load_model(find_weights("casr-nano")).lineage[:2]
-    assert (distilled["command"], distilled["teacher"]["model_id"]) == ("distill", teacher)
+    assert distilled["command"] == "distill"
+    assert distilled["teacher"]["model_id"] in in_its_training
     assert pruned["command"] == "prune"
     assert pruned["validation_db"] >= pruned["before_db"] - 0.1
+
+
+@pytest.mark.parametrize("name", ["casr-nano", "casr-teacher"])
+def test_the_coarse_stages_earn_their_cost(photo, name):
+    network = load_model(find_weights(name)).network
+    small = damage_picture(photo, PRESETS["severe"], 0, 4)
+    small, truth = (
+        torch.from_numpy(cv2.dnn.blobFromImage(x, 1 / 255, swapRB=True)) for x in (small, photo)
+    )
+    with torch.no_grad():
+        whole = (network(small) - truth).square().mean()
+        network.trunk.expand.weight.zero_()
+        assert (network(small) - truth).square().mean() > 1.01 * whole
 
 
 @pytest.mark.parametrize(
@@ -92,3 +111,26 @@ def test_a_small_engine_in_tiles_sends_almost_as_well_as_the_whole_encoder(photo
     heard = (damage_samples(c.encode(photo), SymbolLink(snr_db=13), 0) for c in (whole, tiled))
     whole_db, tiled_db = (psnr_db(whole.decode(symbols, (512, 512)), photo) for symbols in heard)
     assert tiled_db > whole_db - 0.5
+
+
+def test_a_recording_from_earlier_weights_opens_beside_a_new_one(photo, cli, tmp_path):
+    small, air = cv2.resize(photo, (64, 64), interpolation=cv2.INTER_AREA), tmp_path / "air"
+    cv2.imwrite(str(tmp_path / "new.png"), small)
+    assert (
+        cli("send", "cbjscc-nano", tmp_path / "new.png", "--out", air / "new.sigmf-meta").status
+        == 0
+    )
+    for suffix in (".sigmf-meta", ".sigmf-data"):
+        shutil.copy(ROOT / f"tests/data/cbjscc-nano-e616{suffix}", air / f"old{suffix}")
+    bare = shutil.copy(air / "old.sigmf-data", tmp_path / "old.cf32")
+
+    assert cli("receive", "cbjscc-nano", air, "--out", tmp_path / "out").status == 0
+    assert cli("receive", "cbjscc-nano", bare, "--out", tmp_path / "out/bare.png").status == 0
+    for name, model in [
+        ("new", "cbjscc-nano"),
+        ("old", "cbjscc-nano-e616"),
+        ("bare", "cbjscc-nano-e616"),
+    ]:
+        codec = edgesr.load_codec(model)
+        unframed = codec.decode(codec.encode(small), (64, 64))
+        np.testing.assert_allclose(cv2.imread(str(tmp_path / f"out/{name}.png")), unframed, atol=2)

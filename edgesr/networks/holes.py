@@ -11,6 +11,8 @@ from edgesr.networks.layers import shrink
 BLOCK = 8
 # A zero square of this many blocks a side is too large to be chance loss.
 BLACK_BLOCKS = 5
+# An output pixel is at most this many times the brightest input pixel around it.
+MOST_GAIN = 3
 
 
 class Filled(NamedTuple):
@@ -19,7 +21,7 @@ class Filled(NamedTuple):
     lost: Tensor
     """[batch, 1, H, W], 1 in lost blocks."""
     lit: Tensor
-    """[batch, 1, H, W], 0 where the scene itself is black."""
+    """[batch, 1, H, W], the output's ceiling: 0 where the scene itself is black."""
 
 
 def _dilate(mask: Tensor, side: int) -> Tensor:
@@ -47,7 +49,8 @@ def _lost_pixels(nonzero: Tensor) -> Tensor:
 
 def fill_holes(picture: Tensor) -> Filled:
     """Fill a [batch, 3, H, W] picture in 0..1 from a pyramid of masked means."""
-    nonzero = (picture.amax(1, keepdim=True) * 512).clamp(0, 1)
+    brightest = picture.amax(1, keepdim=True)
+    nonzero = (brightest * 512).clamp(0, 1)
     lost = _lost_pixels(nonzero)
     # `nonzero` is filled like a colour: a zero block amid black pixels comes out as black.
     levels = [(torch.cat([picture, nonzero], 1), lost)]
@@ -63,4 +66,6 @@ def fill_holes(picture: Tensor) -> Filled:
     # A zero block that fills mostly black is black throughout, also where it touches a lamp.
     dark = _enlarge((4.5 - 8 * shrink(filled[:, 3:], BLOCK)).clamp(0, 1), BLOCK, "nearest", lost)
     lit = (8 * (filled[:, 3:] - lost * dark) - 3).clamp(0, 1)
-    return Filled(filled[:, :3], lost, _close(lit, 3))
+    # A covered lens is not quite zero, and the network's padding would show in its corners.
+    ceiling = _dilate(MOST_GAIN * brightest + lost, 3)
+    return Filled(filled[:, :3], lost, torch.minimum(_close(lit, 3), ceiling))

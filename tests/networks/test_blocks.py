@@ -52,7 +52,7 @@ def test_a_fresh_gdn_follows_its_closed_form():
 
 
 def test_modulation_scales_and_shifts_each_channel():
-    block, x, embedding = ModulatedBlock(8, 8), torch.randn(2, 8, 4, 4), torch.randn(2, 64)
+    block, x, embedding = ModulatedBlock(8, 8, 3), torch.randn(2, 8, 4, 4), torch.randn(2, 64)
     block.second.weight.data.zero_()
     expected = (1 + block.gamma(embedding)) * x.permute(2, 3, 0, 1) + block.beta(embedding)
     torch.testing.assert_close(block(x, embedding), expected.permute(2, 3, 0, 1))
