@@ -1,4 +1,3 @@
-PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
 
@@ -7,8 +6,10 @@ DEMO := runs/demo
 setup: .venv/filled
 	$(BIN)/python deploy/fetch.py wheels
 
-.venv/filled: pyproject.toml requirements.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+# An environment of another Python is replaced.
+.venv/filled: pyproject.toml requirements.txt .python-version
+	@test -x $(BIN)/python$$(cat .python-version) || \
+	    { python=$$(sh deploy/find-python.sh) && "$$python" -m venv --clear .venv; }
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable '.[rtx,dev]'
 	touch $@
 

@@ -35,7 +35,8 @@ class Damage(NamedTuple):
     """[batch, 1, H, W], 0 in lost blocks."""
 
     def apply(self, pictures: Tensor) -> Tensor:
-        received = ((fade(pictures, self.taps) + self.noise) * self.kept).clamp(0, 1)
+        # Clipped first: a clip passes no gradient at its bounds, where every lost pixel lies.
+        received = (fade(pictures, self.taps) + self.noise).clamp(0, 1) * self.kept
         rounded = (received * 255).round() / 255
         return rounded.detach() + (received - received.detach())
 

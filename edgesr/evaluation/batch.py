@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -13,11 +12,12 @@ from edgesr.runtime.pictures import find_pictures, read_bgr
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 SSIM_WINDOW = 11
 
 
-def each_file(paths: list[Path], work: Callable[[int, Path], T]) -> tuple[dict[Path, T], list[str]]:
+def each_file[T](
+    paths: list[Path], work: Callable[[int, Path], T]
+) -> tuple[dict[Path, T], list[str]]:
     """The result of `work(index, path)` for each good file, and the files that failed."""
     results, failed = {}, []
     for index, path in enumerate(tqdm(paths, unit="file", leave=False, disable=None)):

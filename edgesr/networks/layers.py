@@ -1,15 +1,12 @@
 """Pieces that both families share. Feature maps are [batch, channel, height, width]."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgesr.networks.config import HEADS, Stage
-
-L = TypeVar("L", nn.Conv2d, nn.Linear)
 
 
 def conv(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Conv2d:
@@ -19,7 +16,7 @@ def conv(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Conv
     return layer
 
 
-def damped(layer: L, gain: float = 0.1, bias: float = 0.0) -> L:
+def damped[L: (nn.Conv2d, nn.Linear)](layer: L, gain: float = 0.1, bias: float = 0.0) -> L:
     """Shrink a branch's last layer, so that training starts near the identity."""
     assert layer.bias is not None
     layer.weight.data.mul_(gain)
@@ -29,15 +26,6 @@ def damped(layer: L, gain: float = 0.1, bias: float = 0.0) -> L:
 
 def resize_like(features: Tensor, other: Tensor, mode: str = "bilinear") -> Tensor:
     return F.interpolate(features, size=other.shape[2:], mode=mode)
-
-
-def _doubled(features: Tensor, other: Tensor) -> Tensor:
-    """Nearest-neighbour enlargement to the size of `other`, which has half the stride."""
-    if not torch.compiler.is_compiling():
-        return resize_like(features, other, "nearest")
-    # In bfloat16, torch 2.13 compiles the gradient of a resize to zero.
-    repeated = features.repeat_interleave(2, 2).repeat_interleave(2, 3)
-    return repeated[:, :, : other.shape[2], : other.shape[3]]
 
 
 def shrink(features: Tensor, factor: int) -> Tensor:
@@ -118,7 +106,7 @@ class Trunk(nn.Module):
             features = middle(features)
         else:
             coarse = self.expand(self.coarser(self.reduce(features), middle, *context))
-            features = features + _doubled(coarse, features)
+            features = features + resize_like(coarse, features, "nearest")
         for block in self.up:
             features = block(features, *context)
         return features

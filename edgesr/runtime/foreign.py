@@ -70,7 +70,7 @@ def _not_a_picture_model(path: Path, reason: str) -> EdgesrError:
 def _scale_at(session: Any, width: int, height: int) -> Optional[int]:
     """How much larger the output is, or None if the model fails or gives no picture."""
     source = session.get_inputs()[0]
-    grey = np.full((1, 3, height, width), 0.5, DTYPES[source.type])
+    grey: np.ndarray = np.full((1, 3, height, width), 0.5, DTYPES[source.type])
     try:
         output = session.run(None, {source.name: grey})[0]
         scale = int(output.shape[3]) // width

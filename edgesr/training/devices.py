@@ -5,14 +5,11 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from edgesr.runtime.errors import EdgesrError
-
-T = TypeVar("T")
 
 
 def open_device(name: str) -> torch.device:
@@ -67,7 +64,7 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def agreed(value: T) -> T:
+def agreed[T](value: T) -> T:
     """The first process's value, so that all of them take the same branch."""
     box = [value]
     if dist.is_initialized():

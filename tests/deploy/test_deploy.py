@@ -57,7 +57,7 @@ def test_requirements_are_pinned_and_leave_jetpack_s_packages_alone(jetpack):
     "command",
     [
         "systemd-analyze verify deploy/edgesr.service",
-        "shellcheck deploy/setup.sh",
+        "shellcheck deploy/setup.sh deploy/find-python.sh benchmarks/gpu.sh",
         "hadolint docker/Dockerfile.nano docker/Dockerfile.orin docker/Dockerfile.train",
     ],
 )

@@ -7,14 +7,30 @@ from typing import Optional
 
 import typer
 
+from .. import __version__
 from ..errors import EdgesrError
 
 COMMANDS = ("build", "bench", "run", "serve", "send", "receive", "doctor")
 INTERRUPTED = 130
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"edgesr {__version__}")
+        raise typer.Exit
+
+
+def _main(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
 def mount(app: typer.Typer) -> None:
-    """Add the device commands to `app`."""
+    """Add `--version` and the device commands to `app`."""
+    app.callback()(_main)
     for name in COMMANDS:
         app.command()(getattr(importlib.import_module(f".{name}", __name__), name))
 
