@@ -14,10 +14,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from edgesr.runtime.bundle import read_bundle
-from edgesr.runtime.limits import parse_size
-from edgesr.runtime.pictures import find_pictures, read_bgr
-from edgesr.runtime.radio.codec import Codec
+from edgesr.runtime.common.limits import parse_size
+from edgesr.runtime.inference.codec import Codec
+from edgesr.runtime.inference.foreign import read_bundle
+from edgesr.runtime.media.pictures import find_pictures, read_bgr
 from edgesr.runtime.radio.header import Header, model_tag
 from edgesr.runtime.radio.layout import layout_of, papr_db
 from edgesr.runtime.radio.reader import FrameReader

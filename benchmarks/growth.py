@@ -50,12 +50,12 @@ def scaling(folder: Path) -> Iterator[Row]:
         "files (20 up)": (_pictures(folder, (320, 180), 20), _pictures(folder, (320, 180), 200)),
     }
     for name, sources in cases.items():
-        small, large = in_turns([partial(command, *_run(source)) for source in sources], 1)
+        low_res, large = in_turns([partial(command, *_run(source)) for source in sources], 1)
         yield Row(
             f"Time of the `run` command at ten times the {name}",
-            f"{large / small:.1f}x",
+            f"{large / low_res:.1f}x",
             "11x",
-            large <= 11 * small,
+            large <= 11 * low_res,
         )
 
 

@@ -14,8 +14,9 @@ from edgesr.catalog import find_weights, shipped
 from edgesr.export.graphs import cost_of, fix_sizes
 from edgesr.export.tracing import trace
 from edgesr.networks.model_file import Model, load_model, save_model
-from edgesr.networks.widths import Network, build_network, count_params
-from edgesr.runtime.estimate import estimate_nano_ms
+from edgesr.networks.registry import Network
+from edgesr.networks.widths import build_network, count_params
+from edgesr.runtime.bench.estimate import estimate_nano_ms
 from edgesr.training.recipe import load_recipe
 
 PEER_SIZES = {(320, 180): 2.0, (64, 64): 1.0, (333, 187): 2.0, (960, 540): 2.0}
@@ -102,11 +103,11 @@ def nano_table() -> list[list[str]]:
 
 
 def _estimates(network: Network) -> list[str]:
-    free = trace(network)
+    dynamic = trace(network)
 
     @cache
     def estimate(size: Size) -> tuple[float, float]:  # of a codec's slower side
-        costs = [cost_of(graph) for graph in fix_sizes(free, size).values()]
+        costs = [cost_of(graph.model) for graph in fix_sizes(dynamic, size).values()]
         return max((estimate_nano_ms(*cost) for cost in costs if cost), key=lambda ends: ends[1])
 
     def largest(budget_ms: float) -> str:

@@ -2,7 +2,7 @@
 
 python -m benchmarks.quality DATA [--write docs/results.md]
 
-DATA holds kodak, set5 and set14, with their small pictures in kodak-x4/PRESET, set5-x4 and
+DATA holds kodak, set5 and set14, with their low-resolution pictures in kodak-x4/PRESET, set5-x4 and
 set14-x4.
 """
 
@@ -21,7 +21,7 @@ from edgesr.channels.config import PRESETS, PictureLink, SymbolLink
 from edgesr.evaluation.damage import damage_picture, damage_samples
 from edgesr.evaluation.metrics import bicubic, luma, psnr_db
 from edgesr.networks.model_file import load_model, save_model
-from edgesr.runtime.pictures import find_pictures, read_bgr
+from edgesr.runtime.media.pictures import find_pictures, read_bgr
 
 SNRS_DB = [-5.0, 1.0, 4.0, 7.0, 13.0, 19.0]
 
@@ -42,7 +42,10 @@ def restoration(data: Path, folder: Path) -> list[list[str]]:
     sets = {f"Kodak {name}": ("kodak", f"kodak-x4/{name}") for name in PRESETS}
     sets |= {"Set5": ("set5", "set5-x4"), "Set14": ("set14", "set14-x4")}
     scores = {
-        name: [edgesr.evaluate(model, data / truth, data / small) for truth, small in sets.values()]
+        name: [
+            edgesr.evaluate(model, data / target, data / low_res)
+            for target, low_res in sets.values()
+        ]
         for name, model in models.items()
     }
     scores = {"Bicubic": [report["bicubic"] for report in scores["`casr-nano`"]], **scores}
@@ -61,9 +64,9 @@ def _inputs() -> Iterator[tuple[str, Callable[[np.ndarray, int], np.ndarray]]]:
 
     def camera(how: int, quality: int | None = None) -> Callable[[np.ndarray, int], np.ndarray]:
         def make(photo: np.ndarray, _: int) -> np.ndarray:
-            small = cv2.resize(photo, None, fx=0.25, fy=0.25, interpolation=how)
-            file = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, quality or 100])[1]
-            return cv2.imdecode(file, cv2.IMREAD_COLOR) if quality else small
+            low_res = cv2.resize(photo, None, fx=0.25, fy=0.25, interpolation=how)
+            file = cv2.imencode(".jpg", low_res, [cv2.IMWRITE_JPEG_QUALITY, quality or 100])[1]
+            return cv2.imdecode(file, cv2.IMREAD_COLOR) if quality else low_res
 
         return make
 
@@ -83,13 +86,13 @@ def robustness(photos: list[np.ndarray]) -> list[list[str]]:
     for name, make in _inputs():
         pairs = []
         for seed, photo in enumerate(photos):
-            small = make(photo, seed)
+            low_res = make(photo, seed)
             holes = cv2.morphologyEx(
-                (small.max(2) == 0).view(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7), np.uint8)
+                (low_res.max(2) == 0).view(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7), np.uint8)
             )
             outputs = (
-                bicubic(cv2.inpaint(small, holes, 3, cv2.INPAINT_TELEA), 4),
-                restorer.restore(small),
+                bicubic(cv2.inpaint(low_res, holes, 3, cv2.INPAINT_TELEA), 4),
+                restorer.restore(low_res),
             )
             pairs.append(
                 [psnr_db(luma(output[4:-4, 4:-4]), luma(photo[4:-4, 4:-4])) for output in outputs]

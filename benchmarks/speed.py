@@ -19,7 +19,7 @@ from benchmarks.tools import markdown, publish
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--peer", type=Path, help="a x4 model of free size; default: a plain stack")
+    parser.add_argument("--peer", type=Path, help="a x4 ONNX model; default: a plain stack")
     parser.add_argument("--write", type=Path, help="the page whose tables to replace")
     options = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)

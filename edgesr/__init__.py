@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgesr.api import bench, evaluate, export_model, info, load, load_codec
+    from edgesr.api import bench, evaluate, export_model, info, load, load_codec, receive, run, send
     from edgesr.evaluation.degrade import degrade_pictures, degrade_recordings
     from edgesr.pipeline.job import run_pipeline
     from edgesr.pruning.schedule import prune
-    from edgesr.runtime.errors import EdgesrError
+    from edgesr.runtime.common.errors import EdgesrError
     from edgesr.training.jobs import Run, distill, train
 
 __all__ = [
@@ -24,7 +24,10 @@ __all__ = [
     "load",
     "load_codec",
     "prune",
+    "receive",
+    "run",
     "run_pipeline",
+    "send",
     "train",
 ]
 

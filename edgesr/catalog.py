@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
+
+type StrPath = str | Path
+"""A path, or where a model or recipe is meant also a shipped name."""
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries models/ inside the package; in a checkout it stands beside it.

@@ -15,7 +15,7 @@ from edgesr.evaluation.metrics import bicubic, psnr_db
 from edgesr.evaluation.samples import sample_photos
 from edgesr.export.cache import locate
 from edgesr.networks.model_file import load_model
-from edgesr.runtime.radio.codec import Codec
+from edgesr.runtime.inference.codec import Codec
 from tests.workstation import ROOT
 
 
@@ -47,45 +47,46 @@ def test_casr_nano_is_the_pruned_student_of_the_shipped_teacher():
 @pytest.mark.parametrize("name", ["casr-nano", "casr-teacher"])
 def test_the_coarse_stages_earn_their_cost(photo, name):
     network = load_model(find_weights(name)).network
-    small = damage_picture(photo, PRESETS["severe"], 0, 4)
-    small, truth = (
-        torch.from_numpy(cv2.dnn.blobFromImage(x, 1 / 255, swapRB=True)) for x in (small, photo)
+    low_res = damage_picture(photo, PRESETS["severe"], 0, 4)
+    low_res, target = (
+        torch.from_numpy(cv2.dnn.blobFromImage(x, 1 / 255, swapRB=True)) for x in (low_res, photo)
     )
     with torch.no_grad():
-        whole = (network(small) - truth).square().mean()
+        whole = (network(low_res) - target).square().mean()
         network.trunk.expand.weight.zero_()
-        assert (network(small) - truth).square().mean() > 1.01 * whole
+        assert (network(low_res) - target).square().mean() > 1.01 * whole
 
 
 @pytest.mark.parametrize(
     ("preset", "gain_db"), [("clean", 1), ("mild", 2), ("moderate", 5), ("severe", 5)]
 )
 def test_casr_nano_beats_bicubic(photo, preset, gain_db):
-    small = damage_picture(photo, PRESETS[preset], 0, 4)
+    low_res = damage_picture(photo, PRESETS[preset], 0, 4)
     assert (
-        psnr_db(edgesr.load().restore(small), photo) > psnr_db(bicubic(small, 4), photo) + gain_db
+        psnr_db(edgesr.load().restore(low_res), photo)
+        > psnr_db(bicubic(low_res, 4), photo) + gain_db
     )
 
 
 @pytest.mark.parametrize("quality", [40, 90])
 def test_casr_nano_beats_bicubic_on_a_cameras_jpeg(photo, quality):
-    small = cv2.resize(photo, (128, 128), interpolation=cv2.INTER_AREA)
-    small = cv2.imdecode(cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 1)
-    assert psnr_db(edgesr.load().restore(small), photo) > psnr_db(bicubic(small, 4), photo)
+    low_res = cv2.resize(photo, (128, 128), interpolation=cv2.INTER_AREA)
+    low_res = cv2.imdecode(cv2.imencode(".jpg", low_res, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 1)
+    assert psnr_db(edgesr.load().restore(low_res), photo) > psnr_db(bicubic(low_res, 4), photo)
 
 
 @pytest.mark.parametrize("name", ["casr-nano", "casr-teacher"])
 def test_true_black_stays_black(photo, name):
-    restore, small = edgesr.load(name).restore, cv2.resize(photo, (160, 90))
-    letterbox, night = small.copy(), np.zeros_like(small)
+    restore, low_res = edgesr.load(name).restore, cv2.resize(photo, (160, 90))
+    letterbox, night = low_res.copy(), np.zeros_like(low_res)
     letterbox[:11] = letterbox[72:] = 0
     for lamp in [(20, 20), (60, 64), (71, 30), (130, 47)]:
         cv2.circle(night, lamp, 5, (120, 220, 255), -1)
     for frame in (letterbox, night):
         black = cv2.erode((frame.max(2) == 0).view(np.uint8), np.ones((3, 3), np.uint8))
         assert restore(frame)[black.repeat(4, 0).repeat(4, 1) == 1].max() <= 3
-    assert restore(np.zeros_like(small)).max() <= 3
-    covered = np.random.default_rng(0).integers(0, 2, small.shape, np.uint8)
+    assert restore(np.zeros_like(low_res)).max() <= 3
+    covered = np.random.default_rng(0).integers(0, 2, low_res.shape, np.uint8)
     assert restore(covered).max() <= 3
 
 
@@ -114,8 +115,8 @@ def test_a_small_engine_in_tiles_sends_almost_as_well_as_the_whole_encoder(photo
 
 
 def test_a_recording_from_earlier_weights_opens_beside_a_new_one(photo, cli, tmp_path):
-    small, air = cv2.resize(photo, (64, 64), interpolation=cv2.INTER_AREA), tmp_path / "air"
-    cv2.imwrite(str(tmp_path / "new.png"), small)
+    low_res, air = cv2.resize(photo, (64, 64), interpolation=cv2.INTER_AREA), tmp_path / "air"
+    cv2.imwrite(str(tmp_path / "new.png"), low_res)
     assert (
         cli("send", "cbjscc-nano", tmp_path / "new.png", "--out", air / "new.sigmf-meta").status
         == 0
@@ -132,5 +133,5 @@ def test_a_recording_from_earlier_weights_opens_beside_a_new_one(photo, cli, tmp
         ("bare", "cbjscc-nano-e616"),
     ]:
         codec = edgesr.load_codec(model)
-        unframed = codec.decode(codec.encode(small), (64, 64))
+        unframed = codec.decode(codec.encode(low_res), (64, 64))
         np.testing.assert_allclose(cv2.imread(str(tmp_path / f"out/{name}.png")), unframed, atol=2)

@@ -78,8 +78,8 @@ def shared_data():
 def photos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
     for path in sample_photos(["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]):
-        small = cv2.resize(cv2.imread(str(path)), (120, 96), interpolation=cv2.INTER_AREA)
-        cv2.imwrite(str(folder / f"{path.stem}.png"), small)
+        low_res = cv2.resize(cv2.imread(str(path)), (120, 96), interpolation=cv2.INTER_AREA)
+        cv2.imwrite(str(folder / f"{path.stem}.png"), low_res)
     return folder
 
 

@@ -5,24 +5,24 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
-def _ordered(span: tuple[float, float]) -> tuple[float, float]:
-    if not span[0] <= span[1]:
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not bounds[0] <= bounds[1]:
         raise ValueError("must be a number, or two with the low end first")
-    return span
+    return bounds
 
 
-def _shares(span: tuple[float, float]) -> tuple[float, float]:
-    if span[0] < 0 or span[1] >= 1:
+def _shares(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] < 0 or bounds[1] >= 1:
         raise ValueError("must be a share from 0 to below 1, such as 0.05 for 5%")
-    return span
+    return bounds
 
 
-Span = Annotated[
+Range = Annotated[
     tuple[float, float],
     BeforeValidator(lambda value: (value, value) if isinstance(value, int | float) else value),
     AfterValidator(_ordered),
 ]
-ShareSpan = Annotated[Span, AfterValidator(_shares)]
+ShareRange = Annotated[Range, AfterValidator(_shares)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fading = Literal["none", "rayleigh", "rayleigh-blind"]
 
@@ -32,10 +32,10 @@ class _Link(BaseModel):
 
 
 class PictureLink(_Link):
-    k_db: Span | None = None
+    k_db: Range | None = None
     """Rician K factor; -inf is Rayleigh, and None no fading."""
-    snr_db: Span | None = None
-    loss: ShareSpan = (0.0, 0.0)
+    snr_db: Range | None = None
+    loss: ShareRange = (0.0, 0.0)
     """Probability that a block is lost."""
     blocks: list[Literal[8, 16]] = Field(default=[8, 16], min_length=1)
     clean_share: Share = 0.0
@@ -47,11 +47,11 @@ class PictureLink(_Link):
 
 
 class SymbolLink(_Link):
-    snr_db: Span = (-5.0, 20.0)
+    snr_db: Range = (-5.0, 20.0)
     """Mean symbol power over complex noise variance, before fading."""
     fading: Fading = "none"
     """One gain a picture: equalised from pilots, or left in as in the paper's eq. 8."""
-    loss: ShareSpan = (0.0, 0.0)
+    loss: ShareRange = (0.0, 0.0)
     """Probability that a packet is erased."""
     lossless_share: Share = 0.0
     """Pictures that lose no packet."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgesr.channels.config import PictureLink
-from edgesr.channels.dice import Dice
+from edgesr.channels.generator import Generator
 
 TAPS = 5
 # Left free, a learnable channel turns perfect, since that lowers the loss. These bound its
@@ -69,51 +69,53 @@ class DCDM(nn.Module):
         self.loss_drift = nn.Parameter(torch.zeros(()))
         self.requires_grad_(link.learnable)
 
-    def forward(self, pictures: Tensor, dice: Dice) -> Tensor:
-        return self.draw(pictures, dice).apply(pictures)
+    def forward(self, pictures: Tensor, generator: Generator) -> Tensor:
+        return self.draw(pictures, generator).apply(pictures)
 
-    def draw(self, pictures: Tensor, dice: Dice) -> Damage:
+    def draw(self, pictures: Tensor, generator: Generator) -> Damage:
         batch = len(pictures)
-        damaged = dice.each(batch) >= self.link.clean_share
+        damaged = generator.per_sample(batch) >= self.link.clean_share
         fading, noise, loss = (
-            damaged & (dice.each(batch) >= self.link.skip_share) for _ in range(3)
+            damaged & (generator.per_sample(batch) >= self.link.skip_share) for _ in range(3)
         )
         return Damage(
-            self._taps(fading, dice),
-            self._noise(pictures, dice) * noise,
-            self._kept(pictures, loss, dice),
+            self._taps(fading, generator),
+            self._noise(pictures, generator) * noise,
+            self._kept(pictures, loss, generator),
         )
 
-    def _taps(self, active: Tensor, dice: Dice) -> Tensor:
+    def _taps(self, active: Tensor, generator: Generator) -> Tensor:
         centre = (self.log_profile == 0).float()
-        k_db = dice.each(len(active), self.link.k_db or (math.inf, math.inf))
+        k_db = generator.per_sample(len(active), self.link.k_db or (math.inf, math.inf))
         scattered = active / (1 + 10 ** (k_db / 10))  # 1 / (K + 1)
         drift = MAX_TAP_DRIFT * self.tap_power.tanh()
         profile = (self.log_profile + drift).flatten().softmax(0).view(TAPS, TAPS)
         # The phase moves a tap's power between a random echo and a steady one.
         phase = MAX_PHASE_DRIFT * self.tap_phase.tanh()
-        echoes = dice.normal(len(active), 1, TAPS, TAPS) * phase.cos() + phase.sin()
+        echoes = generator.normal(len(active), 1, TAPS, TAPS) * phase.cos() + phase.sin()
         taps = (1 - scattered).sqrt() * centre + scattered.sqrt() * profile.sqrt() * echoes
         return taps + (1 - taps.sum((2, 3), keepdim=True)) * profile  # the receiver's gain control
 
-    def _noise(self, pictures: Tensor, dice: Dice) -> Tensor:
+    def _noise(self, pictures: Tensor, generator: Generator) -> Tensor:
         if self.link.snr_db is None:
             return torch.zeros_like(pictures)
-        snr_db = dice.each(len(pictures), self.link.snr_db)
+        snr_db = generator.per_sample(len(pictures), self.link.snr_db)
         drift = (self.noise_hidden(snr_db / 20).tanh() @ self.noise_out).tanh()
         rms = pictures.detach().square().mean((1, 2, 3), keepdim=True).sqrt()
         return (
-            dice.normal(*pictures.shape) * rms * 10 ** ((MAX_NOISE_DRIFT_DB * drift - snr_db) / 20)
+            generator.normal(*pictures.shape)
+            * rms
+            * 10 ** ((MAX_NOISE_DRIFT_DB * drift - snr_db) / 20)
         )
 
-    def _kept(self, pictures: Tensor, active: Tensor, dice: Dice) -> Tensor:
+    def _kept(self, pictures: Tensor, active: Tensor, generator: Generator) -> Tensor:
         batch, _, height, width = pictures.shape
         drift = 1 + MAX_LOSS_DRIFT * self.loss_drift.tanh()
-        chance = dice.each(batch, self.link.loss) * active * drift
-        pick = (dice.each(batch) * len(self.link.blocks)).floor()
+        chance = generator.per_sample(batch, self.link.loss) * active * drift
+        pick = (generator.per_sample(batch) * len(self.link.blocks)).floor()
         kept = pictures.new_zeros(batch, 1, height, width)
         for index, block in enumerate(self.link.blocks):
-            roll = dice.uniform(batch, 1, -(-height // block), -(-width // block))
+            roll = generator.uniform(batch, 1, -(-height // block), -(-width // block))
             # Hard zeros go forward, as a receiver sees them; the relaxed mask gives the gradient.
             relaxed = ((roll.logit(1e-6) - chance.logit(1e-6)) / MASK_TEMPERATURE).sigmoid()
             blocks = ((roll >= chance) + (relaxed - relaxed.detach())) * (pick == index)

@@ -1,4 +1,4 @@
-"""Making the small picture that the camera sends."""
+"""Making the low-resolution picture that the camera sends."""
 
 from functools import lru_cache
 
@@ -20,5 +20,5 @@ def _weights(length: int, scale: int, device: torch.device) -> Tensor:
     index = torch.arange(-margin, length + margin) % (2 * length)
     mirrored = torch.eye(length)[torch.minimum(index, 2 * length - 1 - index)]
     size = (length // scale + 4, length)
-    small = F.interpolate(mirrored[None, None], size, mode="bicubic", antialias=True)
-    return small[0, 0, 2:-2].to(device)
+    low_res = F.interpolate(mirrored[None, None], size, mode="bicubic", antialias=True)
+    return low_res[0, 0, 2:-2].to(device)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from edgesr.channels.config import SymbolLink
-from edgesr.channels.dice import Dice
+from edgesr.channels.generator import Generator
 
 PILOT_SHARE = 0.02
 """Pilots for each data symbol, from which an equalising receiver estimates the gain."""
@@ -21,7 +21,7 @@ def to_real(symbols: Tensor) -> Tensor:
     return torch.stack([symbols.real, symbols.imag], 2).flatten(1, 2)
 
 
-def transmit(symbols: Tensor, link: SymbolLink, dice: Dice, packet: int = 1) -> Tensor:
+def transmit(symbols: Tensor, link: SymbolLink, generator: Generator, packet: int = 1) -> Tensor:
     """Send complex [batch, C, h, w] symbols of unit mean power; erased ones come back as 0.
 
     Packets are runs of `packet` symbols. The default is what an interleaver makes of them.
@@ -29,9 +29,9 @@ def transmit(symbols: Tensor, link: SymbolLink, dice: Dice, packet: int = 1) -> 
     batch, count = len(symbols), symbols[0].numel()
 
     def gaussian(*shape: int) -> Tensor:  # CN(0, 1)
-        return torch.complex(dice.normal(*shape), dice.normal(*shape)) / math.sqrt(2)
+        return torch.complex(generator.normal(*shape), generator.normal(*shape)) / math.sqrt(2)
 
-    sigma = 10 ** (-dice.each(batch, link.snr_db) / 20)
+    sigma = 10 ** (-generator.per_sample(batch, link.snr_db) / 20)
     noise = sigma * gaussian(*symbols.shape)
     if link.fading == "none":
         received = symbols + noise
@@ -44,6 +44,8 @@ def transmit(symbols: Tensor, link: SymbolLink, dice: Dice, packet: int = 1) -> 
             received = received / (gain + error)
     if link.loss[1] == 0:
         return received
-    chance = dice.each(batch, link.loss) * (dice.each(batch) >= link.lossless_share)
-    kept = dice.uniform(batch, -(-count // packet)) >= chance.view(batch, 1)
+    chance = generator.per_sample(batch, link.loss) * (
+        generator.per_sample(batch) >= link.lossless_share
+    )
+    kept = generator.uniform(batch, -(-count // packet)) >= chance.view(batch, 1)
     return received * kept.repeat_interleave(packet, 1)[:, :count].view(symbols.shape)

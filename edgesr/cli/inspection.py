@@ -10,8 +10,9 @@ import typer
 import edgesr
 from edgesr.cli.output import show, table
 from edgesr.cli.training import SEED, SET
+from edgesr.runtime.bundle import CODEC
 from edgesr.runtime.commands.options import FORCE, JSON, MODEL, optional_size
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 
 
 class Fading(StrEnum):
@@ -50,7 +51,7 @@ def evaluate(
     model: str = MODEL,
     data: Path = typer.Option(..., "--data", metavar="DIR", help="The ground truth."),
     inputs: Path | None = typer.Option(
-        None, "--inputs", metavar="DIR", help="Small pictures of the same names."
+        None, "--inputs", metavar="DIR", help="Low-resolution pictures of the same names."
     ),
     channel: str | None = CHANNEL,
     snr: str | None = typer.Option(
@@ -131,9 +132,9 @@ def _decibels(text: str) -> float:
 
 def _check_plot(plot: Path, model: str, force: bool) -> None:
     from edgesr.export.cache import locate
-    from edgesr.runtime.files import refuse_overwrite
+    from edgesr.runtime.common.files import refuse_overwrite
 
-    if plot.suffix.lower() not in (".png", ".svg", ".pdf") or locate(model).family != "cbjscc":
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf") or locate(model).task != CODEC:
         raise EdgesrError("--plot draws a codec's curves, to a .png, .svg or .pdf file.")
     refuse_overwrite(plot, force)
 

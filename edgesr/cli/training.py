@@ -8,11 +8,13 @@ import typer
 import edgesr
 from edgesr.cli.output import show, table
 from edgesr.runtime.commands.options import FORCE, JSON
-from edgesr.runtime.limits import parse_size
+from edgesr.runtime.common.limits import parse_size
+from edgesr.runtime.common.sizes import DEFAULT_SIZE
 
 if TYPE_CHECKING:
     from edgesr.networks.model_file import Model
 
+SIZE = "{}x{}".format(*DEFAULT_SIZE)
 DATA = typer.Option(..., "--data", metavar="DIR", help="A folder of photos; some are held out.")
 OUT = typer.Option(..., "--out", metavar="FILE", help="The .safetensors file to write.")
 STEPS = typer.Option(None, "--steps", min=0, help="Train for this many steps.")
@@ -33,7 +35,7 @@ def pipeline(
     data: Path | None = typer.Option(None, "--data", metavar="DIR", help="Default: sample photos."),
     teacher: str = typer.Option("casr-teacher", "--teacher", metavar="MODEL"),
     student: str = typer.Option("casr-nano", "--student", metavar="RECIPE"),
-    size: str = typer.Option("320x180", "--size", metavar="WxH", help="The engine's input size."),
+    size: str = typer.Option(SIZE, "--size", metavar="WxH", help="The engine's input size."),
     ratio: float = RATIO,
     steps: int | None = STEPS,
     minutes: float | None = MINUTES,

@@ -3,16 +3,28 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.pictures import find_pictures, read_bgr
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.media.pictures import find_pictures, read_bgr
 
 log = logging.getLogger(__name__)
 
 SSIM_WINDOW = 11
+
+
+class Options(NamedTuple):
+    """Those of `eval`. Each task refuses the ones that are not its own."""
+
+    inputs: Path | None = None
+    channel: str | None = None
+    snrs_db: list[float] | None = None
+    fadings: list[Any] | None = None
+    loss: float = 0.0
+    seed: int = 0
 
 
 def each_file[T](
@@ -37,10 +49,10 @@ def pictures_in(source: Path) -> list[Path]:
     return [source] if source.is_file() else find_pictures(source)
 
 
-def read_truth(path: Path, border: int) -> np.ndarray:
-    truth, least = read_bgr(path), SSIM_WINDOW + 3 * border
-    if min(truth.shape[:2]) < least:
+def read_target(path: Path, border: int) -> np.ndarray:
+    target, least = read_bgr(path), SSIM_WINDOW + 3 * border
+    if min(target.shape[:2]) < least:
         raise EdgesrError(
             f"{path} is too small to score. Use pictures of {least} px a side or more."
         )
-    return truth
+    return target

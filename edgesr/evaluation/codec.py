@@ -8,12 +8,15 @@ import cv2
 import numpy as np
 
 from edgesr.channels.config import Fading, SymbolLink
-from edgesr.evaluation.batch import each_file, pictures_in, read_truth
+from edgesr.evaluation.batch import Options, each_file, pictures_in, read_target
 from edgesr.evaluation.damage import damage_samples
 from edgesr.evaluation.metrics import Score, mean_score, psnr_db, score_rgb
 from edgesr.runtime.bundle import Bundle
-from edgesr.runtime.radio.codec import Codec
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.codec import Codec
 
+DEFAULT_SNRS_DB = [1.0, 4.0, 7.0, 13.0, 19.0]
+DEFAULT_FADINGS: list[Fading] = ["none", "rayleigh"]
 FADING_DRAWS = 4
 PAPER_DB = {
     64: {1: 28.53, 4: 29.36, 7: 29.90, 13: 30.04, 19: 30.54},
@@ -24,7 +27,7 @@ PAPER_DB = {
 JPEG_QUALITIES = [*range(1, 20, 2), *range(20, 80, 4), *range(80, 101)]
 
 
-def jpeg_at_capacity(truth: np.ndarray, symbols: int, snrs: list[float]) -> list[Score]:
+def jpeg_at_capacity(target: np.ndarray, symbols: int, snrs: list[float]) -> list[Score]:
     """The best JPEG that an ideal code fits into `symbols`, at each linear SNR.
 
     The sender is taken to know the SNR. Where no JPEG fits, it sends the mean colour.
@@ -32,7 +35,7 @@ def jpeg_at_capacity(truth: np.ndarray, symbols: int, snrs: list[float]) -> list
     files = [
         cv2.imencode(
             ".jpg",
-            truth,
+            target,
             [
                 cv2.IMWRITE_JPEG_QUALITY,
                 quality,
@@ -48,28 +51,24 @@ def jpeg_at_capacity(truth: np.ndarray, symbols: int, snrs: list[float]) -> list
 
     def decoded(index: int) -> np.ndarray:
         if index == len(files):
-            return np.full_like(truth, truth.mean((0, 1)).round())
+            return np.full_like(target, target.mean((0, 1)).round())
         return np.asarray(cv2.imdecode(files[index], cv2.IMREAD_COLOR))
 
     bits = np.array([8 * len(file) for file in files] + [0])
-    quality = np.array([psnr_db(decoded(index), truth) for index in range(len(bits))])
-    score = cache(lambda index: score_rgb(decoded(index), truth))
+    quality = np.array([psnr_db(decoded(index), target) for index in range(len(bits))])
+    score = cache(lambda index: score_rgb(decoded(index), target))
     return [score(int((quality * (bits <= symbols * np.log2(1 + snr))).argmax())) for snr in snrs]
 
 
-def score_codec(
-    bundle: Bundle,
-    data: Path,
-    snrs_db: list[float],
-    fadings: list[Fading],
-    loss: float = 0.0,
-    seed: int = 0,
-) -> dict[str, Any]:
+def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     """Mean RGB PSNR and SSIM of the 8-bit pictures, for each kind of fading at each SNR."""
+    if options.inputs or options.channel:
+        raise EdgesrError(f"{bundle.name} is a codec. Give --snr, not --inputs or --channel.")
+    loss, seed = options.loss, options.seed
     links = [
         SymbolLink(snr_db=(snr_db, snr_db), fading=fading, loss=(loss, loss))
-        for fading in fadings
-        for snr_db in snrs_db
+        for fading in options.fadings or DEFAULT_FADINGS
+        for snr_db in options.snrs_db or DEFAULT_SNRS_DB
     ]
 
     def draws(link: SymbolLink) -> range:
@@ -80,25 +79,25 @@ def score_codec(
         gains = -np.log((np.arange(8) + 0.5) / 8) if link.fading != "none" else np.ones(8)
         return gains * 10 ** (link.snr_db[0] / 10)
 
-    def score(index: int, path: Path) -> tuple[list[list[Score]], np.ndarray, float]:
-        truth = read_truth(path, 0)
-        symbols, size = codec.encode(truth), (truth.shape[1], truth.shape[0])
+    def score_file(index: int, path: Path) -> tuple[list[list[Score]], np.ndarray, float]:
+        target = read_target(path, 0)
+        symbols, size = codec.encode(target), (target.shape[1], target.shape[0])
         first = (seed + index) * FADING_DRAWS
         ours = [
             [
-                score_rgb(codec.decode(damage_samples(symbols, link, first + draw), size), truth)
+                score_rgb(codec.decode(damage_samples(symbols, link, first + draw), size), target)
                 for draw in draws(link)
             ]
             for link in links
         ]
         arriving = round(len(symbols) * (1 - loss))
         jpeg = jpeg_at_capacity(
-            truth, arriving, [snr for link in links for snr in linear_snrs(link)]
+            target, arriving, [snr for link in links for snr in linear_snrs(link)]
         )
-        return ours, np.reshape(jpeg, (len(links), -1, 2)), len(symbols) / truth.size
+        return ours, np.reshape(jpeg, (len(links), -1, 2)), len(symbols) / target.size
 
     with Codec(bundle) as codec:
-        results, failed = each_file(pictures_in(data), score)
+        results, failed = each_file(pictures_in(data), score_file)
     ours, jpeg, ratios = zip(*results.values(), strict=True)
     comparable = bundle.symbol_channels == bundle.stride**2 and not loss  # ratio 1/6
     points = [

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from edgesr.channels.config import PRESETS, PictureLink, SymbolLink
-from edgesr.channels.dice import Dice
+from edgesr.channels.generator import Generator
 from edgesr.channels.picture import DCDM
 from edgesr.channels.reduce import reduce_bicubic
 from edgesr.channels.symbol import transmit
 from edgesr.evaluation.metrics import crop_to_multiple
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 
 
 def find_preset(name: str) -> PictureLink:
@@ -26,10 +26,10 @@ def to_tensor(bgr: np.ndarray) -> torch.Tensor:
 @torch.no_grad()
 def damage_picture(bgr: np.ndarray, link: PictureLink, seed: int, scale: int = 1) -> np.ndarray:
     """Reduce a uint8 BGR picture by `scale`, and send it over the picture link."""
-    small = to_tensor(crop_to_multiple(bgr, scale))
+    low_res = to_tensor(crop_to_multiple(bgr, scale))
     if scale > 1:
-        small = reduce_bicubic(small, scale).clamp(0, 1)
-    received = DCDM(link)(small, Dice(seed))
+        low_res = reduce_bicubic(low_res, scale).clamp(0, 1)
+    received = DCDM(link)(low_res, Generator(seed))
     return (received[0].flip(0) * 255).round().byte().permute(1, 2, 0).contiguous().numpy()
 
 
@@ -37,4 +37,4 @@ def damage_samples(samples: np.ndarray, link: SymbolLink, seed: int, packet: int
     """Send complex64 samples over the symbol link. The SNR is against their own mean power."""
     sent = torch.tensor(samples).view(1, 1, 1, -1)
     rms = sent.abs().square().mean().sqrt().clamp_min(1e-30)
-    return (transmit(sent / rms, link, Dice(seed), packet) * rms).flatten().numpy()
+    return (transmit(sent / rms, link, Generator(seed), packet) * rms).flatten().numpy()

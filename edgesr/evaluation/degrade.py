@@ -9,13 +9,12 @@ from edgesr.channels.config import SymbolLink
 from edgesr.evaluation.batch import each_file
 from edgesr.evaluation.damage import damage_picture, damage_samples, find_preset
 from edgesr.evaluation.metrics import crop_to_multiple
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.files import refuse_overwrite
-from edgesr.runtime.pictures import (
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.files import refuse_inputs, refuse_overwrite
+from edgesr.runtime.media.pictures import (
     Picture,
     pair_paths,
     read_picture,
-    refuse_inputs,
     to_8_bits,
     to_array,
     write_picture,

@@ -27,7 +27,10 @@ def psnr_db(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def ssim(first: np.ndarray, second: np.ndarray) -> float:
-    """With an 11x11 Gaussian window of sigma 1.5, where it fits whole; colours are averaged."""
+    """With an 11x11 Gaussian window of sigma 1.5, where it fits whole; colours are averaged.
+
+    scikit-image gives the same value in twice the time.
+    """
 
     def mean(values: np.ndarray) -> np.ndarray:
         return cv2.GaussianBlur(values, (11, 11), 1.5)[5:-5, 5:-5]
@@ -40,13 +43,13 @@ def ssim(first: np.ndarray, second: np.ndarray) -> float:
     return float(((2 * product + c1) / (squares + c1) * structure).mean())
 
 
-def score_rgb(output: np.ndarray, truth: np.ndarray) -> Score:
-    return Score(psnr_db(output, truth), ssim(output, truth))
+def score_rgb(output: np.ndarray, target: np.ndarray) -> Score:
+    return Score(psnr_db(output, target), ssim(output, target))
 
 
-def score_luma(output: np.ndarray, truth: np.ndarray, border: int) -> Score:
+def score_luma(output: np.ndarray, target: np.ndarray, border: int) -> Score:
     inner = slice(border, -border or None)
-    return score_rgb(luma(output[inner, inner]), luma(truth[inner, inner]))
+    return score_rgb(luma(output[inner, inner]), luma(target[inner, inner]))
 
 
 def mean_score(scores: list[Score]) -> dict[str, float]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from edgesr.runtime.files import atomic_path
+from edgesr.runtime.common.files import atomic_path
 
 TITLES = {"none": "AWGN", "rayleigh": "Rayleigh, equalised", "rayleigh-blind": "Rayleigh, blind"}
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from edgesr.evaluation.batch import each_file, pictures_in, read_truth
+from edgesr.evaluation.batch import Options, each_file, pictures_in, read_target
 from edgesr.evaluation.metrics import Score, bicubic, crop_to_multiple, mean_score, score_luma
 from edgesr.runtime.bundle import Bundle
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.pictures import read_bgr
-from edgesr.runtime.restorer import Restorer
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.restorer import Restorer
+from edgesr.runtime.media.pictures import read_bgr
 
 
 def _name(path: Path, root: Path) -> Path:
@@ -19,7 +19,7 @@ def _name(path: Path, root: Path) -> Path:
 
 
 def _partners(inputs: Path) -> dict[str, list[Path]]:
-    """The small pictures under each name that their ground truth may have."""
+    """The low-resolution pictures under each name that their ground truth may have."""
     partners: dict[str, list[Path]] = {}
     for path in pictures_in(inputs):
         name = _name(path, inputs)
@@ -29,14 +29,15 @@ def _partners(inputs: Path) -> dict[str, list[Path]]:
     return partners
 
 
-def score_restorer(
-    bundle: Bundle, data: Path, inputs: Path | None = None, channel: str = "clean", seed: int = 0
-) -> dict[str, Any]:
+def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     """Luma PSNR and SSIM against the pictures in `data`.
 
-    The small pictures come from `inputs`, or are made by reducing and damaging the large ones.
+    The inputs come from `options.inputs`, or are made by reducing and damaging those pictures.
     """
-    scale = bundle.scale
+    scale, inputs, seed = bundle.scale, options.inputs, options.seed
+    if options.snrs_db or options.fadings or options.loss or (inputs and options.channel):
+        raise EdgesrError(f"{bundle.name} is a picture model. Give either --inputs or --channel.")
+    channel = options.channel or "clean"
     if inputs is None:
         from edgesr.evaluation.damage import damage_picture, find_preset
 
@@ -44,32 +45,32 @@ def score_restorer(
     else:
         partners = _partners(inputs)
 
-    def small_of(index: int, path: Path, truth: np.ndarray) -> np.ndarray:
+    def low_res_of(index: int, path: Path, target: np.ndarray) -> np.ndarray:
         if inputs is None:
-            return damage_picture(truth, link, seed + index, scale)
+            return damage_picture(target, link, seed + index, scale)
         name = _name(path, data)
         found = partners.get(str(name)) or partners.get(str(name.with_suffix("")), [])
         if len(found) != 1:
             raise EdgesrError(
                 f"{inputs} has {len(found)} pictures named like {name}. It needs one."
             )
-        small = read_bgr(found[0])
-        rows, columns = truth.shape[0] // scale, truth.shape[1] // scale
-        if small.shape[:2] != (rows, columns):
+        low_res = read_bgr(found[0])
+        rows, columns = target.shape[0] // scale, target.shape[1] // scale
+        if low_res.shape[:2] != (rows, columns):
             raise EdgesrError(
-                f"{found[0]} is {small.shape[1]}x{small.shape[0]}, but a x{scale} model needs "
+                f"{found[0]} is {low_res.shape[1]}x{low_res.shape[0]}, but a x{scale} model needs "
                 f"{columns}x{rows} to give {path}. Give --inputs reduced by {scale}."
             )
-        return small
+        return low_res
 
-    def score(index: int, path: Path) -> tuple[Score, Score]:
-        truth = crop_to_multiple(read_truth(path, scale), scale)
-        small = small_of(index, path, truth)
-        outputs = restorer.restore(small), bicubic(small, scale)
-        return score_luma(outputs[0], truth, scale), score_luma(outputs[1], truth, scale)
+    def score_file(index: int, path: Path) -> tuple[Score, Score]:
+        target = crop_to_multiple(read_target(path, scale), scale)
+        low_res = low_res_of(index, path, target)
+        outputs = restorer.restore(low_res), bicubic(low_res, scale)
+        return score_luma(outputs[0], target, scale), score_luma(outputs[1], target, scale)
 
     with Restorer(bundle) as restorer:
-        results, failed = each_file(pictures_in(data), score)
+        results, failed = each_file(pictures_in(data), score_file)
     return {
         "model": bundle.name,
         "backend": restorer.description,

@@ -9,32 +9,35 @@ import onnx
 
 from edgesr.export.checks import check_numbers
 from edgesr.export.folders import staged_bundle
-from edgesr.export.graphs import fix_sizes
-from edgesr.export.half import mixed_twin, sensitive_nodes
-from edgesr.export.manifest import write_manifest
+from edgesr.export.graphs import fix_sizes, save_graph
+from edgesr.export.half import sensitive_nodes, to_mixed_precision
 from edgesr.export.rules import broken_rules
 from edgesr.export.tracing import trace
 from edgesr.export.zipapp import add_runtime
 from edgesr.networks.model_file import Model
 from edgesr.networks.widths import count_params
-from edgesr.runtime.bundle import read_bundle
-from edgesr.runtime.engines import TensorRTMissing, build_engines
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.limits import check_size
+from edgesr.runtime.backends.tensorrt.engines import TensorRTMissing, build_engines
+from edgesr.runtime.bundle import Bundle, Graph, write_manifest
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.limits import check_size
+from edgesr.runtime.common.sizes import Size
+from edgesr.runtime.inference.foreign import read_bundle
+from edgesr.tasks import task_of
 
 log = logging.getLogger(__name__)
 
-MAX_OUTPUT_PIXELS = 3840 * 2160
+MAX_ENGINE_OUTPUT_PIXELS = 3840 * 2160
 
 
-def write_free_bundle(model: Model, folder: Path) -> None:
-    """A bundle of free size, which only ONNX Runtime runs."""
-    write_manifest(folder, _facts(model), None, trace(model.network))
+def write_dynamic_bundle(model: Model, folder: Path) -> None:
+    """A bundle of dynamic shape, which only ONNX Runtime runs."""
+    graphs = {name: save_graph(folder, name, each) for name, each in trace(model.network).items()}
+    write_manifest(_described(model, folder, None, graphs))
 
 
-def check_export_size(size: tuple[int, int], scale: int) -> None:
+def check_export_size(size: Size, scale: int) -> None:
     check_size(*size, "--size")
-    if size[0] * size[1] * scale**2 > MAX_OUTPUT_PIXELS:
+    if size[0] * size[1] * scale**2 > MAX_ENGINE_OUTPUT_PIXELS:
         raise EdgesrError(
             f"--size {size[0]}x{size[1]} gives an output past the limit of 3840x2160 pixels. "
             "Export a smaller size: larger pictures are tiled."
@@ -42,36 +45,31 @@ def check_export_size(size: tuple[int, int], scale: int) -> None:
 
 
 def export_bundle(
-    model: Model, size: tuple[int, int], out: Path, trt: bool = False, force: bool = False
+    model: Model, size: Size, out: Path, trt: bool = False, force: bool = False
 ) -> dict[str, Any]:
     """Write the bundle for inputs of (width, height); return what the checks found and built."""
-    check_export_size(size, model.network.scale)
+    network = model.network
+    check_export_size(size, network.scale)
     with staged_bundle(out, force) as folder:
-        graphs = fix_sizes(trace(model.network), size)
+        graphs = fix_sizes(trace(network), size)
         for name, graph in graphs.items():
-            onnx.checker.check_model(graph)
-            if problems := broken_rules(graph):
+            onnx.checker.check_model(graph.model)
+            if problems := broken_rules(graph.model):
                 raise EdgesrError(f"TensorRT 8.2 cannot build the {name}: {'; '.join(problems)}.")
-        pinned = {name: sensitive_nodes(graph) for name, graph in graphs.items()}
-        twins = {name: mixed_twin(graph, pinned[name]) for name, graph in graphs.items()}
-        checked = check_numbers(model.network, graphs, twins, size)
-        extras = {}
-        for name, twin in twins.items():
-            extras[name] = {"fp16_onnx": f"{name}.fp16.onnx", "reference": f"{name}.reference.npz"}
-            onnx.save(twin, folder / extras[name]["fp16_onnx"])
-            reference = checked.references[name]
-            np.savez(
-                folder / extras[name]["reference"],
-                input=reference["input"],
-                output=reference["output"],
+        pinned = {n: sensitive_nodes(g.model, network.fp32_scopes) for n, g in graphs.items()}
+        mixed = {n: to_mixed_precision(g.model, pinned[n]) for n, g in graphs.items()}
+        checked, saved = check_numbers(task_of(network), graphs, mixed, size), {}
+        for name, graph in graphs.items():
+            half, reference = folder / f"{name}.fp16.onnx", folder / f"{name}.reference.npz"
+            onnx.save(mixed[name], half)
+            np.savez(reference, allow_pickle=False, **checked.references[name])
+            entry = save_graph(folder, name, graph)
+            saved[name] = entry._replace(
+                files=entry.files | {"FP16": half},
+                fp32_nodes=tuple(pinned[name]),
+                reference=reference,
             )
-        write_manifest(
-            folder,
-            _facts(model),
-            size,
-            graphs,
-            {n: {**extras[n], "fp32_nodes": pinned[n]} for n in graphs},
-        )
+        write_manifest(_described(model, folder, size, saved))
         add_runtime(folder)
         engines = _build(folder, out) if trt else []
     return {
@@ -97,15 +95,18 @@ def _build(folder: Path, out: Path) -> list[dict[str, Any]]:
     return [{**each._asdict(), "path": str(each.path), "summary": str(each)} for each in placed]
 
 
-def _facts(model: Model) -> dict[str, Any]:
+def _described(model: Model, folder: Path, size: Size | None, graphs: dict[str, Graph]) -> Bundle:
     network = model.network
-    return {
-        "family": network.config.family,
-        "name": model.name,
-        "model_id": model.model_id,
-        "params": count_params(network),
-        "scale": network.scale,
-        "stride": network.stride,
-        "symbol_channels": getattr(network, "symbol_channels", None),
-        "pilot": getattr(network, "pilot", False),
-    }
+    return Bundle(
+        folder=folder,
+        task=network.task,
+        family=network.config.family,
+        name=model.name,
+        model_id=model.model_id,
+        params=count_params(network),
+        size=size,
+        scale=network.scale,
+        stride=network.stride,
+        graphs=graphs,
+        **task_of(network).manifest_fields(),
+    )

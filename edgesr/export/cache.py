@@ -11,7 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from edgesr.catalog import find_weights, shipped
-from edgesr.runtime.bundle import MANIFEST, Bundle, read_bundle, sha256_of
+from edgesr.runtime.bundle import MANIFEST, Bundle, write_manifest
+from edgesr.runtime.common.files import sha256_of
+from edgesr.runtime.inference.foreign import read_bundle
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ def locate(model: str | Path, size: tuple[int, int] | None = None) -> Bundle:
         bundle = _cached(sha256_of(path), lambda folder: _export(path, folder))
     else:
         bundle = read_bundle(Path(model))
-    if bundle.size and bundle.family != "onnx":
+    if bundle.size and bundle.params is not None:
         return bundle
     size = size and (bundle.size or size)
     if size is None:
@@ -44,8 +46,9 @@ def locate(model: str | Path, size: tuple[int, int] | None = None) -> Bundle:
 
 def _cached(key: str, write: Callable[[Path], None]) -> Bundle:
     digest = hashlib.sha256(os.fsencode(key))
-    for source in sorted([*PACKAGE.glob("networks/*.py"), *PACKAGE.glob("export/*.py")]):
-        digest.update(source.read_bytes())  # another edgesr may export another graph
+    for part in ("networks", "tasks", "export", "runtime/bundle"):
+        for source in sorted((PACKAGE / part).rglob("*.py")):
+            digest.update(source.read_bytes())  # another edgesr may export another graph
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgesr"
     folder = root / digest.hexdigest()[:24]
     if not folder.exists():
@@ -63,25 +66,25 @@ def _cached(key: str, write: Callable[[Path], None]) -> Bundle:
 
 
 def _export(path: Path, folder: Path) -> None:
-    from edgesr.export.bundle import write_free_bundle
+    from edgesr.export.bundle import write_dynamic_bundle
     from edgesr.networks.model_file import load_model
 
     model = load_model(path)
     log.info("Exporting %s to ONNX; later runs reuse it.", model.name)
-    write_free_bundle(model, folder)
+    write_dynamic_bundle(model, folder)
 
 
 def _fix(bundle: Bundle, size: tuple[int, int], folder: Path) -> None:
     import onnx
 
-    from edgesr.export.graphs import count_weights, fix_sizes
-    from edgesr.export.manifest import write_manifest
+    from edgesr.export.graphs import OnnxGraph, count_weights, fix_sizes, save_graph
 
-    free = {name: onnx.load(graph.onnx) for name, graph in bundle.graphs.items()}
-    keys = ("family", "name", "model_id", "params", "scale", "stride", "symbol_channels", "pilot")
-    facts = {key: getattr(bundle, key) for key in keys}
-    if bundle.family == "onnx":
-        facts["params"] = count_weights(free["model"])
-        width, height = (-(-side // bundle.stride) * bundle.stride for side in size)
-        size = width, height
-    write_manifest(folder, facts, size, fix_sizes(free, size))
+    graphs = {
+        n: OnnxGraph(onnx.load(g.onnx), g.inputs, g.outputs) for n, g in bundle.graphs.items()
+    }
+    if bundle.params is None:
+        multiple = bundle.graph("model").multiple
+        width, height = (-(-side // multiple) * multiple for side in size)
+        bundle, size = bundle._replace(params=count_weights(graphs["model"].model)), (width, height)
+    saved = {n: save_graph(folder, n, graph) for n, graph in fix_sizes(graphs, size).items()}
+    write_manifest(bundle._replace(folder=folder, size=size, graphs=saved))

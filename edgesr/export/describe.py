@@ -8,19 +8,14 @@ from edgesr.export.graphs import Cost, cost_of, fix_sizes
 from edgesr.export.tracing import trace
 from edgesr.networks.model_file import Model
 from edgesr.networks.widths import count_params, widths_of
-from edgesr.runtime.estimate import estimate_nano_ms
-
-DEFAULT_SIZES = {"cbjscc": (768, 512)}
-
-
-def default_size(family: str) -> tuple[int, int]:
-    return DEFAULT_SIZES.get(family, (320, 180))
+from edgesr.runtime.bench.estimate import estimate_nano_ms
+from edgesr.tasks import TASKS, task_of
 
 
 def describe_model(model: Model, size: tuple[int, int] | None = None) -> dict[str, Any]:
     network = model.network
-    size = size or default_size(network.config.family)
-    costs = {name: cost_of(graph) for name, graph in fix_sizes(trace(network), size).items()}
+    size = size or task_of(network).default_size
+    costs = {name: cost_of(graph.model) for name, graph in fix_sizes(trace(network), size).items()}
     return {
         **_report(
             model.name, network.config.family, network.scale, count_params(network), size, costs
@@ -34,7 +29,7 @@ def describe_model(model: Model, size: tuple[int, int] | None = None) -> dict[st
 
 def describe_bundle(path: str | Path, size: tuple[int, int] | None = None) -> dict[str, Any]:
     """A bundle or ONNX file of fixed size is described at that size."""
-    bundle = locate(path, size or default_size(locate(path).family))
+    bundle = locate(path, size or TASKS[locate(path).task].default_size)
     assert bundle.size is not None
     costs = {
         name: None if graph.macs is None else Cost(graph.macs, graph.traffic_bytes or 0)

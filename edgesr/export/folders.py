@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgesr.runtime.bundle import MANIFEST
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.files import refuse_overwrite
+from edgesr.runtime.bundle.schema import GRAPHS_OF_TASK
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.files import refuse_overwrite
 
 # Made from the model that is being replaced. Anything else in the folder is the user's.
 OUTDATED = [
     f"{graph}.{ending}"
-    for graph in ("model", "encoder", "decoder")
+    for graphs in GRAPHS_OF_TASK.values()
+    for graph in graphs
     for ending in ("onnx", "fp16.onnx", "reference.npz", "engine", "engine.json")
 ]
 

@@ -3,22 +3,27 @@
 import math
 import tempfile
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
+from edgesr.runtime.bundle import Graph, Port
+from edgesr.runtime.common.files import sha256_of
+from edgesr.runtime.common.sizes import Size
+
 OPSET, IR_VERSION = 13, 7
-PORTS = {
-    "model": ("picture", "restored"),
-    "encoder": ("picture", "symbols"),
-    "decoder": ("symbols", "picture"),
-}
 VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Constant"}
 
 Shape = tuple[int, ...]
+
+
+class OnnxGraph(NamedTuple):
+    model: onnx.ModelProto
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
 
 
 class Cost(NamedTuple):
@@ -36,30 +41,28 @@ def open_session(graph: onnx.ModelProto, optimise: bool = True) -> ort.Inference
     return ort.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def fix_sizes(
-    free: dict[str, onnx.ModelProto], size: tuple[int, int]
-) -> dict[str, onnx.ModelProto]:
-    """A model's graphs, in the order that a picture passes through, for one (width, height)."""
-    width, height = size
-    graphs, shape = {}, cast(Shape, (1, 3, height, width))
-    for name, graph in free.items():
-        graphs[name] = _fix_size(graph, shape)
-        shape = port_shape(graphs[name].graph.output[0])
-    if "decoder" in graphs:
-        _crop_output(graphs["decoder"], height, width)
-    return graphs
+def fix_sizes(graphs: dict[str, OnnxGraph], size: Size) -> dict[str, OnnxGraph]:
+    """Copies of a model's graphs for an input picture of one (width, height)."""
+    fixed = {}
+    for name, (model, *ends) in graphs.items():
+        inputs, outputs = (tuple(p._replace(shape=p.shape_at(size)) for p in end) for end in ends)
+        fixed[name] = OnnxGraph(_fix_size(model, inputs), inputs, outputs)
+        for port in outputs:
+            _crop_output(fixed[name].model, port.name, *port.shape_at(size)[2:])
+    return fixed
 
 
-def _fix_size(free: onnx.ModelProto, shape: Shape) -> onnx.ModelProto:
-    """A copy for one input shape, with all shape arithmetic and Identity nodes folded away."""
+def _fix_size(dynamic: onnx.ModelProto, inputs: tuple[Port, ...]) -> onnx.ModelProto:
+    """A copy for these input shapes, with all shape arithmetic and Identity nodes folded away."""
     model = onnx.ModelProto()
-    model.CopyFrom(free)
-    constants = {tensor.name for tensor in model.graph.initializer}
-    source = next(port for port in model.graph.input if port.name not in constants)
-    for axis, length in zip(source.type.tensor_type.shape.dim, shape, strict=True):
-        axis.dim_value = length
+    model.CopyFrom(dynamic)
+    declared = {source.name: source.type.tensor_type.shape.dim for source in model.graph.input}
+    for port in inputs:
+        for axis, length in zip(declared[port.name], port.shape, strict=True):
+            axis.dim_value = length
     del model.graph.value_info[:]
-    model.graph.output[0].type.tensor_type.ClearField("shape")
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -68,8 +71,8 @@ def _fix_size(free: onnx.ModelProto, shape: Shape) -> onnx.ModelProto:
         ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         fixed = onnx.load(options.optimized_model_filepath)
     del fixed.opset_import[:], fixed.graph.value_info[:]
-    fixed.opset_import.extend(free.opset_import)
-    fixed.ir_version = free.ir_version
+    fixed.opset_import.extend(dynamic.opset_import)
+    fixed.ir_version = dynamic.ir_version
     return _drop_idle_nodes(onnx.shape_inference.infer_shapes(fixed, data_prop=True))
 
 
@@ -77,10 +80,11 @@ def _drop_idle_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
     """Crops and pads that change nothing at this size would still copy their tensor."""
     graph, shapes = model.graph, shapes_of(model)
     renamed: dict[str, str] = {}
+    outputs = {port.name for port in graph.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in list(graph.node):
         node.input[:] = [renamed.get(name, name) for name in node.input]
-        if node.op_type not in ("Slice", "Pad") or node.output[0] == graph.output[0].name:
+        if node.op_type not in ("Slice", "Pad") or node.output[0] in outputs:
             continue
         amounts = constants.get(node.input[-1 if node.op_type == "Slice" else 1])
         if amounts is None or shapes.get(node.input[0]) != shapes.get(node.output[0], ()):
@@ -95,20 +99,25 @@ def _drop_idle_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _crop_output(model: onnx.ModelProto, height: int, width: int) -> None:
-    """Cut a decoder's picture, which comes in whole strides, to the size asked for."""
-    graph, port = model.graph, model.graph.output[0]
-    if port_shape(port)[2:] == (height, width):
+def _crop_output(model: onnx.ModelProto, output: str, height: int, width: int) -> None:
+    """Cut an output that comes in whole strides, as a decoder's does, to the size asked for."""
+    graph = model.graph
+    port = next(port for port in graph.output if port.name == output)
+    if port_shape(port)[2:] in ((height, width), (0, 0), ()):
         return
     uncut = f"{port.name}_uncut"
     next(node for node in graph.node if port.name in node.output).output[0] = uncut
     graph.value_info.append(
         helper.make_tensor_value_info(uncut, onnx.TensorProto.FLOAT, port_shape(port))
     )
-    bounds = {"crop_starts": [0, 0], "crop_ends": [height, width], "crop_axes": [2, 3]}
+    bounds = {
+        f"{output}_starts": [0, 0],
+        f"{output}_ends": [height, width],
+        f"{output}_axes": [2, 3],
+    }
     for name, values in bounds.items():
         graph.initializer.append(numpy_helper.from_array(np.array(values, np.int64), name))
-    graph.node.append(helper.make_node("Slice", [uncut, *bounds], [port.name], "crop"))
+    graph.node.append(helper.make_node("Slice", [uncut, *bounds], [port.name], f"{output}_crop"))
     for axis, length in zip(port.type.tensor_type.shape.dim[2:], (height, width), strict=True):
         axis.dim_value = length
 
@@ -151,3 +160,12 @@ def cost_of(fixed: onnx.ModelProto) -> Cost | None:
             moved = {*node.input, *node.output} - constants - {""}
             values += sum(math.prod(shapes[name]) for name in moved)
     return Cost(macs, 2 * values)
+
+
+def save_graph(folder: Path, name: str, graph: OnnxGraph) -> Graph:
+    """Write the FP32 file of a bundle's graph, and describe it."""
+    path = folder / f"{name}.onnx"
+    onnx.save(graph.model, path)
+    saved = Graph(name, {"FP32": path}, sha256_of(path), graph.inputs, graph.outputs)
+    cost = cost_of(graph.model) if isinstance(graph.inputs[0].shape[2], int) else None
+    return saved._replace(**cost._asdict()) if cost else saved

@@ -1,4 +1,4 @@
-"""The mixed-precision twin of a graph, and a way to run it that really rounds to FP16."""
+"""The mixed-precision form of a graph, and a way to run it that really rounds to FP16."""
 
 import numpy as np
 import onnx
@@ -6,16 +6,16 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgesr.export.graphs import open_session
 
-# Squares and long sums overflow FP16.
-SENSITIVE_SCOPES = ("/gdn_in/", "/gdn_out/", "/power/")
 SENSITIVE_OPS = ("GlobalAveragePool", "ReduceMean")
+"""Long sums overflow FP16."""
 
 
-def sensitive_nodes(model: onnx.ModelProto) -> list[str]:
+def sensitive_nodes(model: onnx.ModelProto, scopes: tuple[str, ...] = ()) -> list[str]:
+    """The nodes that must stay FP32. `scopes` names submodules that must, as a whole."""
     return [
         node.name
         for node in model.graph.node
-        if node.op_type in SENSITIVE_OPS or any(scope in node.name for scope in SENSITIVE_SCOPES)
+        if node.op_type in SENSITIVE_OPS or any(f"/{scope}/" in node.name for scope in scopes)
     ]
 
 
@@ -38,14 +38,18 @@ def _cast(source: str, result: str, to: int) -> onnx.NodeProto:
     return helper.make_node("Cast", [source], [result], f"{result}/cast", to=to)
 
 
-def mixed_twin(model: onnx.ModelProto, fp32_nodes: list[str]) -> onnx.ModelProto:
-    """FP16 but for `fp32_nodes` and the two ends, for a TensorRT that takes types from the file."""
+def to_mixed_precision(model: onnx.ModelProto, fp32_nodes: list[str]) -> onnx.ModelProto:
+    """FP16 but for `fp32_nodes` and the ports, for a TensorRT that takes types from the file.
+
+    ONNX Runtime's converter clamps weights that overflow, which hides them from the checks, and
+    casts down and up again between two FP32 nodes, where a square then overflows.
+    """
     graph, nodes = model.graph, []
     constants = {tensor.name: tensor for tensor in graph.initializer}
     # Each float tensor's name in each type that it exists in so far.
     floats = [name for name, tensor in constants.items() if tensor.data_type == TensorProto.FLOAT]
     forms: dict[str, dict[int, str]] = {
-        name: {TensorProto.FLOAT: name} for name in (*floats, graph.input[0].name)
+        name: {TensorProto.FLOAT: name} for name in (*floats, *(port.name for port in graph.input))
     }
 
     def typed(name: str, to: int) -> str:
@@ -69,23 +73,24 @@ def mixed_twin(model: onnx.ModelProto, fp32_nodes: list[str]) -> onnx.ModelProto
         outputs = [name if to == TensorProto.FLOAT else f"{name}/half" for name in node.output]
         forms |= {name: {to: output} for name, output in zip(node.output, outputs, strict=True)}
         nodes.append(_rewired(node, inputs, outputs))
-    typed(graph.output[0].name, TensorProto.FLOAT)
-    twin = _with_nodes(model, nodes)
+    for port in graph.output:
+        typed(port.name, TensorProto.FLOAT)
+    mixed = _with_nodes(model, nodes)
     used = {name for node in nodes for name in node.input}
-    del twin.graph.initializer[:]
-    twin.graph.initializer.extend(tensor for name, tensor in constants.items() if name in used)
-    return onnx.shape_inference.infer_shapes(twin, strict_mode=True)
+    del mixed.graph.initializer[:]
+    mixed.graph.initializer.extend(tensor for name, tensor in constants.items() if name in used)
+    return onnx.shape_inference.infer_shapes(mixed, strict_mode=True)
 
 
 class HalfRunner:
-    """Runs a twin with every FP16 tensor stored as FP16, and finds the first that overflows.
+    """Runs a graph with every FP16 tensor stored as FP16, and finds the first that overflows.
 
     Left alone, ONNX Runtime's CPU provider passes FP32 from layer to layer. Sums inside one
     layer are still FP32 here, as on tensor cores.
     """
 
-    def __init__(self, twin: onnx.ModelProto) -> None:
-        graph, nodes = twin.graph, []
+    def __init__(self, mixed: onnx.ModelProto) -> None:
+        graph, nodes = mixed.graph, []
         half = {
             v.name for v in graph.value_info if v.type.tensor_type.elem_type == TensorProto.FLOAT16
         }
@@ -114,15 +119,16 @@ class HalfRunner:
                 nodes += [_cast(f"{name}/exact", name, TensorProto.FLOAT16) for name in rounded]
             for name in rounded:
                 widen(name)
-        model = _with_nodes(twin, nodes)
+        model = _with_nodes(mixed, nodes)
         model.graph.output.extend(
             helper.make_tensor_value_info(f"{name}/sum", TensorProto.FLOAT, [])
             for name in self.watched
         )
-        self.session, self.input = open_session(model, optimise=False), graph.input[0].name
+        self.session, self.outputs = open_session(model, optimise=False), len(graph.output)
 
-    def __call__(self, array: np.ndarray) -> tuple[np.ndarray, str | None]:
-        """The output, and the first tensor that is not finite, even if a later clip hides it."""
-        output, *sums = self.session.run(None, {self.input: array})
+    def __call__(self, inputs: dict[str, np.ndarray]) -> tuple[list[np.ndarray], str | None]:
+        """The outputs, and the first tensor that is not finite, even if a later clip hides it."""
+        results = self.session.run(None, inputs)
+        outputs, sums = results[: self.outputs], results[self.outputs :]
         broken = np.flatnonzero(~np.isfinite(sums))
-        return output, self.watched[broken[0]].removesuffix("/half") if len(broken) else None
+        return outputs, self.watched[broken[0]].removesuffix("/half") if len(broken) else None

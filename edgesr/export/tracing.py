@@ -1,61 +1,45 @@
-"""From a network to ONNX graphs of free size."""
+"""From a network to ONNX graphs of dynamic shape."""
 
 import io
 import warnings
 
 import onnx
 import torch
-from torch import Tensor, nn
 
-from edgesr.export.graphs import IR_VERSION, OPSET, PORTS
-from edgesr.networks.cbjscc import CBJSCC
-from edgesr.networks.widths import Network
+from edgesr.export.graphs import IR_VERSION, OPSET, OnnxGraph
+from edgesr.networks.registry import Network
+from edgesr.tasks import task_of
+from edgesr.tasks.base import GraphSpec
 
-
-class _Encoder(nn.Module):
-    def __init__(self, codec: CBJSCC) -> None:
-        super().__init__()
-        self.codec = codec
-
-    def forward(self, picture: Tensor) -> Tensor:
-        return self.codec.encode(picture)
+EXAMPLE_SIZE = (56, 40)
 
 
-class _Decoder(_Encoder):
-    def forward(self, symbols: Tensor) -> Tensor:
-        return self.codec.decode(symbols).clamp(0, 1)
-
-
-def sides_of(network: Network) -> dict[str, nn.Module]:
-    """What each graph computes, in the order that a picture passes through them."""
-    if isinstance(network, CBJSCC):
-        return {"encoder": _Encoder(network), "decoder": _Decoder(network)}
-    return {"model": network}
+def trace(network: Network) -> dict[str, OnnxGraph]:
+    return {name: _trace(spec) for name, spec in task_of(network).graphs().items()}
 
 
 @torch.no_grad()
-def trace(network: Network) -> dict[str, onnx.ModelProto]:
-    graphs, example = {}, torch.full((1, 3, 40, 56), 0.5)
-    for name, side in sides_of(network).items():
-        source, result = PORTS[name]
-        axes = {port: {2: f"{port}_height", 3: f"{port}_width"} for port in (source, result)}
-        stream = io.BytesIO()
-        with warnings.catch_warnings():
-            # The newer exporter cannot reach opset 13, and the older one says it is deprecated.
-            warnings.simplefilter("ignore")
-            torch.onnx.export(
-                side.eval(),
-                (example,),
-                stream,  # type: ignore[arg-type]
-                dynamo=False,
-                opset_version=OPSET,
-                input_names=[source],
-                output_names=[result],
-                dynamic_axes=axes,
-            )
-        graph = graphs[name] = onnx.load_from_string(stream.getvalue())
-        example = side(example)
-        graph.ir_version = IR_VERSION
+def _trace(spec: GraphSpec) -> OnnxGraph:
+    stream = io.BytesIO()
+    with warnings.catch_warnings():
+        # The newer exporter cannot reach opset 13, and the older one says it is deprecated.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            spec.module.eval(),
+            tuple(torch.full(port.shape_at(EXAMPLE_SIZE), 0.5) for port in spec.inputs),
+            stream,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=[port.name for port in spec.inputs],
+            output_names=[port.name for port in spec.outputs],
+            dynamic_axes={
+                port.name: {2: str(port.shape[2]), 3: str(port.shape[3])}
+                for port in spec.inputs + spec.outputs
+            },
+        )
+    model = onnx.load_from_string(stream.getvalue())
+    model.ir_version = IR_VERSION
+    for output, port in zip(model.graph.output, spec.outputs, strict=True):
         for axis in (0, 1):  # the tracer loses these in reshapes
-            graph.graph.output[0].type.tensor_type.shape.dim[axis].dim_value = example.shape[axis]
-    return graphs
+            output.type.tensor_type.shape.dim[axis].dim_value = port.shape[axis]
+    return OnnxGraph(model, spec.inputs, spec.outputs)

@@ -4,8 +4,8 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.files import atomic_path, write_atomically
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.files import atomic_path, write_atomically
 from edgesr.runtime.launch import FALLBACK, FIRST
 
 PACKAGE = Path(__file__).resolve().parents[1]

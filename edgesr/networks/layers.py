@@ -1,4 +1,4 @@
-"""Pieces that both families share. Feature maps are [batch, channel, height, width]."""
+"""Pieces that the networks share. Feature maps are [batch, channel, height, width]."""
 
 from collections.abc import Callable, Sequence
 
@@ -43,7 +43,11 @@ def shuffle_to_rgb(subpixels: Tensor, scale: int) -> Tensor:
     return rows.transpose(1, 2).reshape(1, 3, height * scale, width * scale)
 
 
-class WindowAttention(nn.Module):
+class Opaque(nn.Module):
+    """A block that pruning does not look into, so the width of its inputs must stay."""
+
+
+class WindowAttention(Opaque):
     """Multi-head attention of each position over the window around it, at linear cost.
 
     Shifted slices stand in for unfold, which TensorRT lacks and which needs more memory.

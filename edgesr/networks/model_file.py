@@ -12,10 +12,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from edgesr.networks.config import NetworkConfig, Strict
-from edgesr.networks.widths import Network, Widths, build_network, widths_of
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.files import write_atomically
+from edgesr.networks.config import Strict
+from edgesr.networks.registry import AnyNetworkConfig, Network
+from edgesr.networks.widths import Widths, build_network, widths_of
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.files import write_atomically
 
 VERSIONS = {"model": 1, "checkpoint": 1}
 KEY = "edgesr"
@@ -36,7 +37,7 @@ class Step(Strict):
 
 class Description(Strict):
     name: str
-    network: NetworkConfig
+    network: AnyNetworkConfig
     """The unpruned ancestor."""
     widths: Widths
     recipe: dict[str, Any]
@@ -115,7 +116,8 @@ def load_model(path: Path) -> Model:
         network = build_network(description.network, description.widths).eval()
         network.load_state_dict(tensors)
         with torch.no_grad():
-            if not network(torch.full((1, 3, 8, 8), 0.5)).isfinite().all():
+            output = network(torch.full((1, 3, 8, 8), 0.5))
+            if not output[0].isfinite().all():
                 raise ValueError("its weights are not finite")
     except (ValueError, RuntimeError, EdgesrError) as error:
         reason = str(error).splitlines()[0]

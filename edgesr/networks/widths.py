@@ -3,12 +3,10 @@
 import torch
 from torch import nn
 
-from edgesr.networks.casr import CASRNet
-from edgesr.networks.cbjscc import CBJSCC
-from edgesr.networks.config import CASRConfig, CBJSCCConfig
-from edgesr.runtime.errors import EdgesrError
+from edgesr.networks.config import NetworkConfig
+from edgesr.networks.registry import NETWORKS, Network
+from edgesr.runtime.common.errors import EdgesrError
 
-Network = CASRNet | CBJSCC
 Layer = nn.Conv2d | nn.ConvTranspose2d | nn.Linear
 Widths = dict[str, tuple[int, int]]
 """Layer name to (inputs, outputs)."""
@@ -33,13 +31,13 @@ def count_params(network: nn.Module) -> int:
     return sum(parameter.numel() for parameter in network.parameters())
 
 
-def build_network(config: CASRConfig | CBJSCCConfig, widths: Widths | None = None) -> Network:
+def build_network(config: NetworkConfig, widths: Widths | None = None) -> Network:
     """A network with fresh weights, narrowed to `widths` if they are given."""
     # An upper bound on the blocks, checked before anything is allocated.
-    stages = config.stages or []
+    stages = getattr(config, "stages", None) or []
     if sum(18 * s.width * max(s.width, n) for s in stages for n in s.down + s.up) > MAX_PARAMS:
         raise EdgesrError(f"The network is past the limit of {MAX_PARAMS:,} parameters. Narrow it.")
-    network = CASRNet(config) if isinstance(config, CASRConfig) else CBJSCC(config)
+    network = NETWORKS[config.family](config)
     if widths is None:
         return network
     full = widths_of(network)

@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from edgesr import api
-from edgesr.catalog import find_weights
+from edgesr.catalog import StrPath, find_weights
 from edgesr.channels.config import PRESETS
 from edgesr.evaluation.samples import TESTING, TRAINING, sample_photos
 from edgesr.export.bundle import check_export_size
-from edgesr.networks.config import CASRConfig
 from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network
 from edgesr.pipeline.report import compare_pictures, write_report
 from edgesr.pruning.channels import plan_cuts
 from edgesr.pruning.schedule import prune
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.files import refuse_overwrite, write_atomically
-from edgesr.runtime.pictures import refuse_inputs
+from edgesr.runtime.bundle import RESTORATION
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.files import refuse_inputs, refuse_overwrite, write_atomically
+from edgesr.runtime.common.sizes import DEFAULT_SIZE
+from edgesr.tasks import task_of
 from edgesr.training.checkpoint import differences
-from edgesr.training.jobs import Run, Source, distill
-from edgesr.training.objectives import check_pair
-from edgesr.training.photos import split_photos
+from edgesr.training.dataset import split_photos
+from edgesr.training.jobs import Run, distill
 from edgesr.training.recipe import load_recipe
 
 log = logging.getLogger(__name__)
@@ -35,11 +35,11 @@ BENCH_FRAMES = 20
 
 
 def run_pipeline(
-    out: Source,
-    data: Source | None = None,
-    teacher: Source = "casr-teacher",
-    student: Source = "casr-nano",
-    size: tuple[int, int] = (320, 180),
+    out: StrPath,
+    data: StrPath | None = None,
+    teacher: StrPath = "casr-teacher",
+    student: StrPath = "casr-nano",
+    size: tuple[int, int] = DEFAULT_SIZE,
     ratio: float = 0.3,
     steps: int | None = None,
     minutes: float | None = None,
@@ -51,11 +51,11 @@ def run_pipeline(
     """Leave the models, the bundle and report.html in `out`. The length covers all training."""
     out, settings = Path(out), settings or []
     recipe = load_recipe(student, settings)
-    if not isinstance(recipe.network, CASRConfig):
+    network = build_network(recipe.network)
+    if network.task != RESTORATION:
         raise EdgesrError(f"--student {student} is a codec. Run distill, prune and export on it.")
     # Whatever a later stage would refuse is refused before the training.
-    network = build_network(recipe.network)
-    check_pair(load_model(find_weights(teacher)).network, network)
+    task_of(network).check_teacher(task_of(load_model(find_weights(teacher)).network))
     plan_cuts(network, ratio)
     check_export_size(size, network.scale)
     distilled, pruned, bundle = (
@@ -141,7 +141,7 @@ def _copy(paths: list[Path], folder: Path) -> Path:
     return folder
 
 
-def _measure(model: Source, tests: Path, size: tuple[int, int]) -> dict[str, Any]:
+def _measure(model: StrPath, tests: Path, size: tuple[int, int]) -> dict[str, Any]:
     timing = api.bench(model, size, BENCH_FRAMES)
     scores = {preset: api.evaluate(model, tests, channel=preset) for preset in PRESETS}
     graph = timing["graphs"]["model"]

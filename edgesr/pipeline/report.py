@@ -10,11 +10,11 @@ from jinja2 import Template
 
 from edgesr import api
 from edgesr.channels.config import PRESETS
-from edgesr.evaluation.batch import each_file, pictures_in, read_truth
+from edgesr.evaluation.batch import each_file, pictures_in, read_target
 from edgesr.evaluation.damage import damage_picture
 from edgesr.evaluation.metrics import bicubic, crop_to_multiple, score_luma
-from edgesr.runtime.files import write_atomically
-from edgesr.runtime.pictures import encode_picture
+from edgesr.runtime.common.files import write_atomically
+from edgesr.runtime.media.pictures import encode_picture
 
 SHOWN_PHOTOS, SHOWN_SIDE, SHOWN_PRESET = 3, 512, "moderate"
 
@@ -48,17 +48,17 @@ def compare_pictures(models: dict[str, str | Path], folder: Path) -> list[list[T
     scale = restorers["pruned"].bundle.scale
 
     def compare(index: int, path: Path) -> list[Tile]:
-        photo = read_truth(path, scale)
+        photo = read_target(path, scale)
         top, left = (max(side - SHOWN_SIDE, 0) // 2 for side in photo.shape[:2])
-        truth = crop_to_multiple(photo[top : top + SHOWN_SIDE, left : left + SHOWN_SIDE], scale)
-        small = damage_picture(truth, PRESETS[SHOWN_PRESET], index, scale)
-        outputs = {"received, bicubic": bicubic(small, scale)}
-        outputs |= {name: restorer.restore(small) for name, restorer in restorers.items()}
+        target = crop_to_multiple(photo[top : top + SHOWN_SIDE, left : left + SHOWN_SIDE], scale)
+        low_res = damage_picture(target, PRESETS[SHOWN_PRESET], index, scale)
+        outputs = {"received, bicubic": bicubic(low_res, scale)}
+        outputs |= {name: restorer.restore(low_res) for name, restorer in restorers.items()}
         tiles = [
-            _tile(f"{name}: {score_luma(output, truth, scale).psnr_db:.2f} dB", output)
+            _tile(f"{name}: {score_luma(output, target, scale).psnr_db:.2f} dB", output)
             for name, output in outputs.items()
         ]
-        return [*tiles, _tile("original", truth)]
+        return [*tiles, _tile("original", target)]
 
     return list(each_file(pictures_in(folder)[:SHOWN_PHOTOS], compare)[0].values())
 

@@ -5,7 +5,7 @@ its own rounding goes down, past the limit.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -13,12 +13,11 @@ import torch
 import torch_pruning as tp
 from torch import Tensor, nn
 
-from edgesr.networks.casr import CASRNet
-from edgesr.networks.codec_blocks import MixBlock
-from edgesr.networks.holes import fill_holes
-from edgesr.networks.layers import WindowAttention
-from edgesr.networks.widths import Network, build_network, layers_of, widths_of
-from edgesr.runtime.errors import EdgesrError
+from edgesr.networks.layers import Opaque
+from edgesr.networks.registry import Network
+from edgesr.networks.widths import build_network, layers_of, widths_of
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.tasks import task_of
 
 MAX_RATIO = 0.3
 MULTIPLE = 8
@@ -44,21 +43,22 @@ def _attention_hidden(network: Network) -> Iterator[None]:
 
     with ExitStack() as hooks:
         for module in network.modules():
-            if isinstance(module, WindowAttention | MixBlock):
+            if isinstance(module, Opaque):
                 hooks.enter_context(module.register_forward_hook(stand_in))
         yield
 
 
 def _graphs(network: Network) -> list[tp.DependencyGraph]:
     picture = torch.full((2, 3, 32, 32), 0.5, device=next(network.parameters()).device)
-    traces: list[tuple[nn.Module, Tensor, Any]]
-    if isinstance(network, CASRNet):
-        traces = [(network, picture, lambda net, x: net.restore(fill_holes(x)))]
-    else:
-        symbols = network.encode(picture).detach()
-        traces = [(network.encoder, picture, None), (network.decoder, symbols, None)]
+
+    def graph(example: Tensor, part: Callable[[Tensor], Any]) -> tp.DependencyGraph:
+        return tp.DependencyGraph().build_dependency(
+            network, example, lambda _, x: part(x), verbose=False
+        )
+
+    parts = task_of(network).trained_parts(picture)
     with _attention_hidden(network):
-        return [tp.DependencyGraph().build_dependency(*trace, verbose=False) for trace in traces]
+        return [graph(*part) for part in parts]
 
 
 def _group(graphs: list[tp.DependencyGraph], layer: nn.Module) -> tp.Group | None:

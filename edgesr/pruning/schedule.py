@@ -3,20 +3,22 @@
 import copy
 import logging
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from edgesr.catalog import StrPath
 from edgesr.networks.model_file import Model, save_model
-from edgesr.networks.widths import Network
+from edgesr.networks.registry import Network
 from edgesr.pruning.channels import Cut, apply_cut, plan_cuts
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.tasks import task_of
+from edgesr.tasks.recipe import Recipe
 from edgesr.training.devices import rank
-from edgesr.training.jobs import Run, Source, identify, record
+from edgesr.training.jobs import Run, identify, record
 from edgesr.training.loop import Length, Trainer
-from edgesr.training.objectives import Objective, check_pair
-from edgesr.training.recipe import Recipe, parse_recipe
-from edgesr.training.validation import mean_db, validate
+from edgesr.training.recipe import parse_recipe
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +28,12 @@ EARLY_SHARE = 0.2
 
 
 def prune(
-    model: Source,
+    model: StrPath,
     run: Run,
     ratio: float = 0.3,
     max_drop: float = 0.05,
     rounds: int | None = None,
-    teacher: Source | None = None,
+    teacher: StrPath | None = None,
 ) -> Model:
     """Prune one group of layers a round, or all of them in `rounds`.
 
@@ -41,21 +43,21 @@ def prune(
     if not 0 <= max_drop < 1:
         raise EdgesrError(f"--max-drop is a share, such as 0.05 for 5%, not {max_drop}.")
     length = run.length(DEFAULT_STEPS)
-    start, mentor = run.open(model, teacher)
+    start, teacher_model = run.open(model, teacher)
     assert start is not None
-    if mentor:
-        check_pair(mentor.network, start.network)
+    if teacher_model:
+        task_of(start.network).check_teacher(task_of(teacher_model.network))
     cuts = plan_cuts(start.network, ratio)
     table = {**start.recipe, "network": start.network.config.model_dump()}
     # Whether to compile is up to this machine, not to the one that trained the model.
     recipe = parse_recipe(table, f"of {model}", ["schedule.compile=false", *run.settings])
-    photos = run.photos(recipe)
+    dataset = run.dataset(recipe)
     batches = np.array_split(np.arange(len(cuts)), min(rounds or len(cuts), len(cuts)))
-    identity = identify(recipe, photos, model=start, teacher=mentor)
+    identity = identify(recipe, dataset, model=start, teacher=teacher_model)
     identity |= {"ratio": ratio, "rounds": len(batches)}
 
-    network = start.network.to(photos.device)
-    before_db = mean_db(validate(network, photos.validation, recipe.data))
+    network = start.network.to(dataset.device)
+    before_db = fmean(task_of(network).validate(dataset.validation, recipe.data).values())
     made: list[Cut] = []
     runs, checkpoints = [], []
     failed: dict[str, Any] | None = None
@@ -64,11 +66,11 @@ def prune(
         for index in batch:
             apply_cut(candidate, cuts[index])
         last = number == len(batches)
-        objective = Objective(
-            candidate, _fine_tuning(recipe, last), mentor.network if mentor else None
+        objective = task_of(candidate).objective(
+            _fine_tuning(recipe, last), teacher_model.network if teacher_model else None
         )
         # A finished round resumes at its end, so its checkpoint is also its result.
-        trainer = Trainer(objective, photos, run.folder / f"round-{number}", identity, number)
+        trainer = Trainer(objective, dataset, run.folder / f"round-{number}", identity, number)
         progress = trainer.run(
             _round_length(length, last, len(batches)), f"round {number}/{len(batches)}"
         )
@@ -92,7 +94,7 @@ def prune(
                 f"{fall} Nothing was written. Give it more --steps or a lower --ratio."
             )
         log.warning("%s Keeping the model of round %d.", fall, failed["round"] - 1)
-    entry = record("prune", runs, photos, mentor)
+    entry = record("prune", runs, dataset, teacher_model)
     entry |= {"ratio": ratio, "before_db": before_db, "failed_round": failed}
     entry |= {"rounds": len(runs), "cuts": [cut._asdict() for cut in made]}
     lineage = [*start.lineage, entry]

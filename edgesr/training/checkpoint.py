@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from edgesr.networks.model_file import read_tensors, write_tensors
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 
 
 @dataclass
@@ -55,7 +55,8 @@ class Checkpoint:
         for key, tensor in tensors.items():
             owner, *path, name = key.split("/")
             (modules if owner == "modules" else states.setdefault(int(path[0]), {}))[name] = tensor
-        self.modules.load_state_dict(modules)
+        # Older checkpoints of codecs also hold a picture channel that they never used.
+        self.modules.load_state_dict({name: modules[name] for name in self.modules.state_dict()})
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": states})
         return Progress(**facts["progress"])
 

@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from edgesr.training.objectives import Batch, Objective
+from edgesr.tasks.objective import Batch, Objective
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 
 
 def open_device(name: str) -> torch.device:

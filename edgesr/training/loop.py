@@ -1,4 +1,4 @@
-"""The one training loop, for both families and for train, distill and fine-tune."""
+"""The one training loop, for every task and for train, distill and fine-tune."""
 
 import copy
 import logging
@@ -7,6 +7,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,16 @@ import torch.distributed as dist
 from torch import nn
 from tqdm import tqdm
 
-from edgesr.channels.dice import Dice
-from edgesr.runtime.errors import EdgesrError
+from edgesr.channels.generator import Generator
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.tasks import task_of
+from edgesr.tasks.objective import Batch, Objective
 from edgesr.training.augment import augment
 from edgesr.training.checkpoint import Checkpoint, Progress
 from edgesr.training.compiling import compiled_if_sound
+from edgesr.training.dataset import PhotoDataset
 from edgesr.training.devices import agreed, memory_errors_explained, mixed_precision, rank
-from edgesr.training.objectives import Batch, Objective
 from edgesr.training.optimizers import make_optimizer, rate_factor
-from edgesr.training.photos import Photos
-from edgesr.training.validation import mean_db, validate
 
 log = logging.getLogger(__name__)
 
@@ -57,21 +58,21 @@ class Trainer:
     def __init__(
         self,
         objective: Objective,
-        photos: Photos,
+        dataset: PhotoDataset,
         folder: Path,
         identity: dict[str, Any],
         stream: int = 0,
     ) -> None:
         """Runs with another `stream` draw other batches from the same seed."""
         self.stream = stream
-        self.photos, self.folder, self.recipe = photos, folder, objective.recipe
-        self.objective = objective.to(photos.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dataset, self.folder, self.recipe = dataset, folder, objective.recipe
+        self.objective = objective.to(dataset.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = objective.network
         self.average, self.best = copy.deepcopy(self.network), copy.deepcopy(self.network)
         self.optimizer = make_optimizer(objective.parameters(), self.recipe.optimizer)
         mixed = self.recipe.schedule.mixed_precision
-        self.precision = mixed_precision(photos.device) if mixed else torch.float32
-        self.scaler = torch.GradScaler(photos.device.type, enabled=self.precision == torch.float16)
+        self.precision = mixed_precision(dataset.device) if mixed else torch.float32
+        self.scaler = torch.GradScaler(dataset.device.type, enabled=self.precision == torch.float16)
         parts = {"network": self.network, "average": self.average, "best": self.best}
         modules = nn.ModuleDict({**parts, "channel": objective.channel})
         self.checkpoint = Checkpoint(
@@ -98,7 +99,7 @@ class Trainer:
         progress, schedule, first = self.progress, self.recipe.schedule, rank() == 0
         if progress.step:
             log.info("Resuming %s from step %d.", title, progress.step)
-        self.photos.crops(progress.step, np.random.default_rng(0))  # loading is not training time
+        self.dataset.crops(progress.step, np.random.default_rng(0))  # loading is not training time
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
         saved, done = time.monotonic(), agreed(length.done(progress))
         with (
@@ -142,10 +143,10 @@ class Trainer:
 
     def _batch(self, stage_two: bool) -> Batch:
         step = self.progress.step
-        rng = np.random.default_rng([self.photos.seed, self.stream, step, rank()])
-        dice = Dice(int(rng.integers(2**62)), self.photos.device)
-        truth = augment(self.photos.crops(step, rng), self.recipe.data, rng, dice)
-        return self.objective.prepare(truth, rng, dice, stage_two)
+        rng = np.random.default_rng([self.dataset.seed, self.stream, step, rank()])
+        generator = Generator(int(rng.integers(2**62)), self.dataset.device)
+        pictures = augment(self.dataset.crops(step, rng), self.recipe.data, rng, generator)
+        return self.objective.prepare(pictures, rng, generator, stage_two)
 
     def _step(self, done: float) -> float:
         recipe, progress = self.recipe, self.progress
@@ -191,11 +192,11 @@ class Trainer:
 
     def _validate(self, board: Any) -> None:
         progress = self.progress
-        scores = agreed(validate(self.average, self.photos.validation, self.recipe.data))
+        scores = agreed(task_of(self.average).validate(self.dataset.validation, self.recipe.data))
         progress.history.append({"step": progress.step, **scores})
         for name, value in scores.items():
             board.add_scalar(f"psnr/{name.replace(' ', '_')}", value, progress.step)
         progress.stale += 1
-        if progress.best_db is None or mean_db(scores) > progress.best_db:
-            progress.best_db, progress.stale = mean_db(scores), 0
+        if progress.best_db is None or fmean(scores.values()) > progress.best_db:
+            progress.best_db, progress.stale = fmean(scores.values()), 0
             self.best.load_state_dict(self.average.state_dict())

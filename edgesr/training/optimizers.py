@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edgesr.training.recipe import Optimizer, Schedule
+from edgesr.tasks.recipe import Optimizer, Schedule
 
 
 class Soap(torch.optim.Optimizer):

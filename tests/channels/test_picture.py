@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage, stats
 
 from edgesr.channels.config import PRESETS, PictureLink
-from edgesr.channels.dice import Dice
+from edgesr.channels.generator import Generator
 from edgesr.channels.picture import DCDM, fade
 from edgesr.channels.reduce import reduce_bicubic
 
@@ -16,7 +16,7 @@ PROFILE = np.exp(-DELAY[:, None] - DELAY) / np.exp(-DELAY[:, None] - DELAY).sum(
 
 
 def draw(count, side=8, level=0.5, **link):
-    return DCDM(PictureLink(**link)).draw(torch.full((count, 3, side, side), level), Dice(1))
+    return DCDM(PictureLink(**link)).draw(torch.full((count, 3, side, side), level), Generator(1))
 
 
 def test_fading_is_a_circular_convolution():
@@ -45,7 +45,7 @@ def test_without_a_direct_path_magnitudes_are_rayleigh():
 @pytest.mark.parametrize("level", [0.3, 0.6])
 def test_noise_is_gaussian_at_the_snr(level):
     clean = torch.full((1, 3, 200, 200), level)
-    noise = (DCDM(PictureLink(snr_db=20))(clean, Dice(0)) - clean).flatten().numpy()
+    noise = (DCDM(PictureLink(snr_db=20))(clean, Generator(0)) - clean).flatten().numpy()
     assert 10 * np.log10(level**2 / noise.var()) == pytest.approx(20, abs=0.05)
     assert abs(stats.kurtosis(noise)) < 0.05
 
@@ -60,7 +60,7 @@ def test_whole_blocks_are_lost_at_the_rate(block):
 
 def test_the_clean_preset_changes_no_8_bit_value():
     picture = torch.randint(256, (2, 3, 9, 7)) / 255
-    assert torch.equal(DCDM(PRESETS["clean"])(picture, Dice(0)), picture)
+    assert torch.equal(DCDM(PRESETS["clean"])(picture, Generator(0)), picture)
 
 
 def test_a_channel_trained_to_do_no_harm_learns_but_does_not_collapse():
@@ -70,12 +70,12 @@ def test_a_channel_trained_to_do_no_harm_learns_but_does_not_collapse():
     optimizer = torch.optim.Adam(channel.parameters(), 0.3)
     for step in range(60):
         optimizer.zero_grad()
-        (channel(pictures, Dice(step)) - pictures).square().mean().backward()
+        (channel(pictures, Generator(step)) - pictures).square().mean().backward()
         optimizer.step()
     for parameter in (channel.tap_power, channel.tap_phase, channel.noise_out, channel.loss_drift):
         assert parameter.abs().max() > 0.3
     with torch.no_grad():
-        damage = channel.draw(torch.full((2000, 3, 32, 32), 0.5), Dice(0))
+        damage = channel.draw(torch.full((2000, 3, 32, 32), 0.5), Generator(0))
     assert 0.07 < 1 - damage.kept.mean() < 0.095
     assert 15.5 < 10 * torch.log10(0.25 / damage.noise.var()) < 16.1
     scattered = (damage.taps - torch.tensor(PROFILE.max() == PROFILE).float()).square().sum((2, 3))
@@ -88,5 +88,5 @@ def test_reduction_matches_pillow_inside_the_border(scale):
     expected = Image.fromarray(picture[0, 0].numpy()).resize(
         (60 // scale, 48 // scale), Image.BICUBIC
     )
-    small = reduce_bicubic(picture, scale)[0, 0]
-    np.testing.assert_allclose(small[2:-2, 2:-2], np.asarray(expected)[2:-2, 2:-2], atol=1e-5)
+    low_res = reduce_bicubic(picture, scale)[0, 0]
+    np.testing.assert_allclose(low_res[2:-2, 2:-2], np.asarray(expected)[2:-2, 2:-2], atol=1e-5)

@@ -4,14 +4,14 @@ import torch
 from scipy import stats
 
 from edgesr.channels.config import SymbolLink
-from edgesr.channels.dice import Dice
+from edgesr.channels.generator import Generator
 from edgesr.channels.symbol import to_complex, to_real, transmit
 
 
 def send(batch, count, packet=1, **link):
     phases = torch.rand(batch, 1, 1, count, generator=torch.Generator().manual_seed(0))
     sent = torch.exp(2j * torch.pi * phases)
-    received = transmit(sent, SymbolLink(**link), Dice(1), packet)
+    received = transmit(sent, SymbolLink(**link), Generator(1), packet)
     return sent[:, 0, 0].numpy(), received[:, 0, 0].numpy()
 
 

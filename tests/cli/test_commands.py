@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import edgesr
+
 MISTAKES = {
     "train {recipe} --data {empty} --out {out}": "empty",
     "train nothing --data {photos} --out {out}": "casr-nano, casr-paper",
@@ -14,7 +16,7 @@ MISTAKES = {
     "train {recipe} --data {photos} --out {out} --init {codec}": "another network",
     "train {recipe} --data {photos} --out {out} --device cuda:99": "--device",
     "train {recipe} --data {photos} --out {out} --minutes -1": "--minutes",
-    "distill --teacher {casr} --student casr-nano --data {photos} --out {out}": "x2 CASR-Net",
+    "distill --teacher {casr} --student casr-nano --data {photos} --out {out}": "x2 picture model",
     "distill --teacher {codec} --student {recipe} --data {photos} --out {out}": "must match",
     "distill --teacher casr-paper --student {recipe} --data {photos} --out {out}": "recipe without",
     "prune {casr} --data {photos} --out {out} --max-drop 5": "0.05 for 5%",
@@ -95,3 +97,17 @@ def test_a_broken_photo_does_not_stop_training_but_the_status_tells(
     )
     assert (result.status, result.json["skipped_photos"]) == (1, 1)
     assert out.exists()
+
+
+def test_the_api_and_the_command_time_two_models_at_the_same_size(cli, casr_file, tmp_path):
+    edgesr.export_model(casr_file, tmp_path / "b", (24, 16))
+    command = cli("bench", casr_file, "--vs", tmp_path / "b", "--frames", 1, "--json").json
+    api = edgesr.bench(casr_file, frames=1, vs=tmp_path / "b")
+    assert api["size"] == command["size"] == [24, 16]
+    assert api["graphs"]["model"]["gmacs"] == command["vs"]["graphs"]["model"]["gmacs"]
+
+
+def test_the_api_sends_and_receives(codec_file, photos, tmp_path):
+    sent = edgesr.send(codec_file, photos, tmp_path / "air", size=(48, 48))
+    received = edgesr.receive(codec_file, tmp_path / "air", tmp_path / "out")
+    assert sent["frames"] == received["frames"] == len(list((tmp_path / "out").glob("*.png"))) == 4

@@ -13,13 +13,13 @@ from edgesr.runtime.radio.recording import read_recording
 
 
 def test_metrics_match_scikit_image(photos):
-    truth = cv2.imread(str(photos / "coffee.png"))
-    output = cv2.GaussianBlur(truth, (3, 3), 1)
-    a, b = (color.rgb2ycbcr(x[4:-4, 4:-4, ::-1])[:, :, 0] for x in (output, truth))
+    target = cv2.imread(str(photos / "coffee.png"))
+    output = cv2.GaussianBlur(target, (3, 3), 1)
+    a, b = (color.rgb2ycbcr(x[4:-4, 4:-4, ::-1])[:, :, 0] for x in (output, target))
     ssim = metrics.structural_similarity(
         a, b, data_range=255, gaussian_weights=True, use_sample_covariance=False
     )
-    assert score_luma(output, truth, 4) == pytest.approx(
+    assert score_luma(output, target, 4) == pytest.approx(
         (metrics.peak_signal_noise_ratio(b, a, data_range=255), ssim)
     )
 
@@ -122,13 +122,13 @@ def test_a_codec_is_scored_and_plotted_against_snr(cli, codec_file, photos, tmp_
 
 
 def test_jpeg_gets_the_bits_of_shannons_formula(photos):
-    truth = cv2.imread(str(photos / "coffee.png"))
+    target = cv2.imread(str(photos / "coffee.png"))
     file = cv2.imencode(
-        ".jpg", truth, [cv2.IMWRITE_JPEG_QUALITY, 60, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
+        ".jpg", target, [cv2.IMWRITE_JPEG_QUALITY, 60, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
     )[1]
     # Two bits a symbol at an SNR of 3.
-    enough, nothing = jpeg_at_capacity(truth, 4 * len(file), [3, 0])
-    assert enough.psnr_db == pytest.approx(cv2.PSNR(cv2.imdecode(file, 1), truth), abs=0.3)
+    enough, nothing = jpeg_at_capacity(target, 4 * len(file), [3, 0])
+    assert enough.psnr_db == pytest.approx(cv2.PSNR(cv2.imdecode(file, 1), target), abs=0.3)
     assert nothing.psnr_db == pytest.approx(
-        10 * np.log10(255**2 / truth.var((0, 1)).mean()), abs=0.05
+        10 * np.log10(255**2 / target.var((0, 1)).mean()), abs=0.05
     )

@@ -13,10 +13,10 @@ import edgesr
 from edgesr import EdgesrError
 from edgesr.export import bundle as exporter
 from edgesr.export.graphs import cost_of
-from edgesr.export.half import HalfRunner, mixed_twin
+from edgesr.export.half import HalfRunner, to_mixed_precision
 from edgesr.export.rules import broken_rules
 from edgesr.networks.model_file import load_model
-from edgesr.runtime.bundle import read_bundle
+from edgesr.runtime.inference.foreign import read_bundle
 
 SIZE = (44, 26)
 
@@ -43,7 +43,8 @@ def test_a_bundle_gives_torchs_picture_and_builds_real_engines(file, tmp_path, r
         assert engine["precision"] == "FP16"
     for each in bundle.graphs.values():
         assert not broken_rules(onnx.load(each.onnx))
-        onnx.checker.check_model(each.fp16_onnx, full_check=True)
+        onnx.checker.check_model(each.files["FP16"], full_check=True)
+        assert each.files["FP16"].stat().st_size < 0.85 * each.onnx.stat().st_size
     bgr = np.random.default_rng(0).integers(1, [80, 160, 255], (*SIZE[::-1], 3), np.uint8)
     with FlopCounterMode(display=False) as counter:
         expected = network(
@@ -98,11 +99,11 @@ def test_the_half_runner_rounds_between_layers_and_sees_a_hidden_overflow():
     model = graph("a = Mul(x, x) b = Div(a, x) y = Min(b, x)")
     x = np.linspace(100, 200, 16, dtype=np.float32).reshape(1, 1, 4, 4)
     half = x.astype(np.float16)
-    output, overflow = HalfRunner(mixed_twin(model, []))(x)
+    (output,), overflow = HalfRunner(to_mixed_precision(model, []))({"x": x})
     assert np.array_equal(output, np.minimum(half * half / half, half))
     assert overflow is None
-    assert HalfRunner(mixed_twin(model, []))(2 * x)[1] == "a"
-    assert HalfRunner(mixed_twin(model, ["n0", "n1"]))(2 * x)[1] is None
+    assert HalfRunner(to_mixed_precision(model, []))({"x": 2 * x})[1] == "a"
+    assert HalfRunner(to_mixed_precision(model, ["n0", "n1"]))({"x": 2 * x})[1] is None
 
 
 def overflowing(network):

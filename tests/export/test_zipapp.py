@@ -16,9 +16,9 @@ import pytest
 from edgesr.catalog import find_weights, shipped
 from edgesr.export import zipapp
 from edgesr.runtime.backends import open_backend
-from edgesr.runtime.backends.gpu import find_nvcc
-from edgesr.runtime.bundle import read_bundle
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.backends.tensorrt.gpu import find_nvcc
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.foreign import read_bundle
 from tests.runtime.bundles import noise_picture, tiny_casr, tiny_codec
 
 REPOSITORY = Path(__file__).parents[2]

@@ -116,6 +116,6 @@ if __name__ == "__main__":
         import numpy as np
 
         from edgesr.runtime.backends import open_backend
-        from edgesr.runtime.bundle import read_bundle
+        from edgesr.runtime.inference.foreign import read_bundle
 
         unittest.main(argv=sys.argv[:1], verbosity=2)

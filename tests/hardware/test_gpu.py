@@ -12,8 +12,8 @@ from edgesr.channels.config import PRESETS
 from edgesr.evaluation.damage import damage_picture, to_tensor
 from edgesr.evaluation.samples import TESTING, sample_photos
 from edgesr.networks.model_file import load_model
-from edgesr.runtime.backends.trt import TrtBackend
-from edgesr.runtime.pictures import read_bgr
+from edgesr.runtime.backends.tensorrt.backend import TrtBackend
+from edgesr.runtime.media.pictures import read_bgr
 from tests.runtime.bundles import noise_picture, tiny_casr
 from tests.runtime.machines import gpu
 
@@ -29,10 +29,10 @@ class WithoutEngine(TrtBackend):
 
     def _enqueue(self):
         tensor = np.empty(self.graph.input.shape, np.float32)
-        self._gpu.cuda.memcpy_dtoh_async(tensor, self._buffers["input"], self._stream)
+        self._gpu.cuda.memcpy_dtoh_async(tensor, self._buffers["picture"], self._stream)
         self._stream.synchronize()
         doubled = tensor.repeat(2, 2).repeat(2, 3)
-        self._gpu.cuda.memcpy_htod_async(self._buffers["output"], doubled, self._stream)
+        self._gpu.cuda.memcpy_htod_async(self._buffers["restored"], doubled, self._stream)
         self._stream.synchronize()
 
 
@@ -55,7 +55,10 @@ def test_frames_cross_the_gpu_unchanged_from_another_thread(pycuda, gpu, tmp_pat
 @torch.no_grad()
 def test_casr_nano_loses_under_0_05_db_in_torchs_fp16(device):
     photo = read_bgr(sample_photos(TESTING)[0])[:192, 128:384]
-    small, truth = to_tensor(damage_picture(photo, PRESETS["moderate"], 0, 4)), to_tensor(photo)
+    low_res, target = to_tensor(damage_picture(photo, PRESETS["moderate"], 0, 4)), to_tensor(photo)
     network = load_model(find_weights("casr-nano")).network
-    full, half = network(small), network.to(device).half()(small.to(device).half()).float().cpu()
-    assert 10 * ((half - truth).square().mean() / (full - truth).square().mean()).log10() < 0.05
+    full, half = (
+        network(low_res),
+        network.to(device).half()(low_res.to(device).half()).float().cpu(),
+    )
+    assert 10 * ((half - target).square().mean() / (full - target).square().mean()).log10() < 0.05

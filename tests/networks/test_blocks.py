@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from edgesr.networks.casr import ModulatedBlock
-from edgesr.networks.codec_blocks import GDN
-from edgesr.networks.config import CBJSCCConfig
-from edgesr.networks.holes import fill_holes
+from edgesr.networks.casr.holes import fill_holes
+from edgesr.networks.casr.network import ModulatedBlock
+from edgesr.networks.cbjscc.blocks import GDN
+from edgesr.networks.cbjscc.config import CBJSCCConfig
 from edgesr.networks.layers import WindowAttention
 from edgesr.networks.widths import build_network, count_params
 from edgesr.training.recipe import load_recipe
@@ -23,8 +23,8 @@ def test_the_paper_codec_matches_table_1(width, millions):
 @pytest.mark.parametrize("name", ["cbjscc-nano", "cbjscc-paper"])
 @pytest.mark.parametrize("t", [8, 16])
 def test_each_picture_has_unit_power_at_ratio_t_over_96(name, t):
-    small = ["network.width=16"] if name == "cbjscc-paper" else []
-    codec = build_network(load_recipe(name, [f"network.ratio_96ths={t}", *small]).network)
+    low_res = ["network.width=16"] if name == "cbjscc-paper" else []
+    codec = build_network(load_recipe(name, [f"network.ratio_96ths={t}", *low_res]).network)
     pictures = torch.rand(2, 3, 32, 48) * torch.tensor([0.1, 1]).view(2, 1, 1, 1)
     symbols = torch.view_as_complex(codec.encode(pictures).reshape(2, -1, 2))
     assert symbols.shape[1] / pictures[0].numel() == pytest.approx(t / 96)

@@ -9,6 +9,7 @@ from edgesr.export.graphs import fix_sizes, open_session
 from edgesr.export.rules import broken_rules
 from edgesr.export.tracing import trace
 from edgesr.networks.model_file import Model, load_model, save_model
+from edgesr.networks.registry import NETWORKS
 from edgesr.networks.widths import build_network, count_params, widths_of
 from edgesr.pruning.channels import apply_cut, plan_cuts
 from edgesr.training.recipe import load_recipe
@@ -26,9 +27,13 @@ CASES = [(name, SMALLER.get(name, [])) for name in shipped(".toml")] + [
 ]
 
 
+def test_every_registered_network_has_a_case():
+    assert {load_recipe(*case).network.family for case in CASES} == NETWORKS.keys()
+
+
 def through(graphs, array):
     for graph in graphs.values():
-        (array,) = open_session(graph).run(None, {graph.graph.input[0].name: array})
+        (array,) = open_session(graph.model).run(None, {graph.inputs[0].name: array})
     return array
 
 
@@ -53,12 +58,12 @@ def test_contract(name, settings, tmp_path):
     assert widths_of(loaded) == widths_of(network)
     torch.testing.assert_close(loaded(picture), network(picture), atol=5e-3, rtol=0)
 
-    free = trace(loaded)
+    dynamic = trace(loaded)
     for height, width in [(21, 34), (1, 1), (19, 2)]:
         crop = picture[:1, :, :height, :width]
         expected = loaded(crop).detach().numpy()
-        fixed = fix_sizes(free, (width, height))
-        assert not any(map(broken_rules, fixed.values()))
+        fixed = fix_sizes(dynamic, (width, height))
+        assert not any(broken_rules(graph.model) for graph in fixed.values())
         np.testing.assert_allclose(through(fixed, crop.numpy()), expected, atol=1e-3)
-        uncut = through(free, crop.numpy())[:, :, : expected.shape[2], : expected.shape[3]]
+        uncut = through(dynamic, crop.numpy())[:, :, : expected.shape[2], : expected.shape[3]]
         np.testing.assert_allclose(uncut, expected, atol=1e-3)

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import edgesr
-from edgesr.networks.deepen import deepened
 from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network, count_params
 from edgesr.pruning.channels import apply_cut, plan_cuts
@@ -17,7 +16,7 @@ DEEPER = "network.stages=[{width=32,down=[16],up=[32,24]},{width=16,down=[40,40]
 def test_new_blocks_change_nothing_yet_learn(tiny_casr_recipe, plain_stages):
     plain = f"network.plain_stages={plain_stages}"
     network = build_network(load_recipe(tiny_casr_recipe, [plain]).network)
-    deeper = deepened(network, load_recipe(tiny_casr_recipe, [plain, DEEPER]).network)
+    deeper = network.adapted(load_recipe(tiny_casr_recipe, [plain, DEEPER]).network)
     assert count_params(deeper) > count_params(network)
     picture = torch.rand(2, 3, 19, 26)
     torch.testing.assert_close(deeper(picture), network(picture))
@@ -37,13 +36,13 @@ def test_new_blocks_change_nothing_yet_learn(tiny_casr_recipe, plain_stages):
 )
 def test_any_other_change_is_refused(tiny_casr_recipe, change):
     network = build_network(load_recipe(tiny_casr_recipe).network)
-    assert deepened(network, load_recipe(tiny_casr_recipe, [change]).network) is None
+    assert network.adapted(load_recipe(tiny_casr_recipe, [change]).network) is None
 
 
 def test_a_pruned_network_is_refused(tiny_casr_recipe):
     network = build_network(load_recipe(tiny_casr_recipe).network)
     apply_cut(network, plan_cuts(network, 0.3)[0])
-    assert deepened(network, load_recipe(tiny_casr_recipe, [DEEPER]).network) is None
+    assert network.adapted(load_recipe(tiny_casr_recipe, [DEEPER]).network) is None
 
 
 def test_training_goes_on_from_the_shallower_models_score(

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from edgesr.networks.model_file import load_model
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 
 DATA = Path(__file__).parents[1] / "data"
 

@@ -6,14 +6,14 @@ from edgesr import api
 from edgesr.networks.model_file import load_model
 
 
-def test_the_pipeline_resumes_beats_bicubic_and_reports(cli, tmp_path, monkeypatch):
+def test_the_pipeline_resumes_learns_and_reports(cli, tmp_path, monkeypatch):
     out = tmp_path / "<b>run"
     command = [
         "pipeline",
         "--out",
         out,
         "--steps",
-        10,
+        60,
         "--size",
         "64x48",
         "--set",
@@ -36,7 +36,9 @@ def test_the_pipeline_resumes_beats_bicubic_and_reports(cli, tmp_path, monkeypat
     assert (out / "pruned.safetensors").stat().st_mtime_ns == trained
 
     pruned = report["stages"]["pruned"]
-    assert pruned["psnr_db"]["moderate"] > pruned["bicubic_psnr_db"]["moderate"] + 4
+    # Filling holes alone beats bicubic by far, so the rival is the network before its training.
+    distilled, fine_tuned = load_model(out / "pruned.safetensors").lineage
+    assert fine_tuned["curve"][-1]["severe"] > distilled["curve"][0]["severe"] + 0.1
     assert pruned["params"] < report["stages"]["distilled"]["params"]
     assert report["bench"]["verdict"] == "estimated-pass"
     assert [entry["command"] for entry in load_model(out / "pruned.safetensors").lineage] == [

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import edgesr
 from edgesr import EdgesrError, Run
-from edgesr.networks.config import CASRConfig
+from edgesr.networks.casr.config import CASRConfig
 from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network, layers_of, widths_of
 from edgesr.pruning import schedule

@@ -1,4 +1,4 @@
-"""Tiny bundles with closed-form outputs. `size` is (width, height), or None for a free size."""
+"""Tiny bundles with closed-form outputs. `size` is (width, height), or None for a dynamic shape."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edgesr.runtime.bundle import read_bundle
+from edgesr.runtime.inference.foreign import read_bundle
 
 CODEC_STRIDE = 2
 CODEC_CHANNELS = 12

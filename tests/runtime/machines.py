@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from edgesr.runtime import telemetry
-from edgesr.runtime.backends import gpu as gpu_module
-from edgesr.runtime.backends import trt
+from edgesr.runtime.backends.tensorrt import backend as trt
+from edgesr.runtime.backends.tensorrt import gpu as gpu_module
 from tests.runtime.doubles import make_modules
 
 NANO = {
@@ -58,7 +57,7 @@ def board(tmp_path, monkeypatch):
             path = tmp_path / "root" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
-        monkeypatch.setattr(telemetry, "ROOT", tmp_path / "root")
+        monkeypatch.setattr("edgesr.runtime.common.machine.ROOT", tmp_path / "root")
 
     return become
 

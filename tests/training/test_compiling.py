@@ -6,13 +6,13 @@ from functools import partial
 import pytest
 import torch
 
-from edgesr.networks.casr import PlainBlock
+from edgesr.networks.casr.network import PlainBlock
 from edgesr.networks.config import Stage
 from edgesr.networks.layers import Trunk
 from edgesr.networks.model_file import load_model
+from edgesr.tasks import task_of
+from edgesr.training.dataset import PhotoDataset
 from edgesr.training.loop import Trainer
-from edgesr.training.objectives import Objective
-from edgesr.training.photos import Photos
 from edgesr.training.recipe import load_recipe
 
 
@@ -22,9 +22,9 @@ def coarse_gradient(tiny_casr_recipe, casr_file, photos, tmp_path):
 
     def step(compiled):
         recipe = load_recipe(tiny_casr_recipe, [f"schedule.compile={str(compiled).lower()}"])
-        objective = Objective(load_model(casr_file).network, recipe)
+        objective = task_of(load_model(casr_file).network).objective(recipe)
         trainer = Trainer(
-            objective, Photos(photos, recipe.data, torch.device("cpu"), 0), tmp_path, {}
+            objective, PhotoDataset(photos, recipe.data, torch.device("cpu"), 0), tmp_path, {}
         )
         trainer._step(0)
         return objective.network.trunk.reduce.weight.grad.flatten(), trainer.loss is not objective

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import edgesr
 from edgesr import EdgesrError, Run
-from edgesr.networks.model_file import load_model, read_tensors
+from edgesr.networks.model_file import load_model, read_tensors, save_model
+from edgesr.tasks.objective import Objective
 from edgesr.training.checkpoint import Checkpoint
 from edgesr.training.loop import Trainer
-from edgesr.training.objectives import Objective
 from tests.workstation import COMMAND
 
 DATA = Path(__file__).parents[1] / "data"
@@ -179,16 +180,21 @@ def test_two_processes_train_one_model_on_different_batches(
 
 
 @pytest.mark.parametrize("family", ["casr", "codec"])
-def test_a_student_moves_towards_its_teacher(family, photos, tmp_path, request):
-    teacher, recipe = (
-        request.getfixturevalue(name) for name in (f"{family}_file", f"tiny_{family}_recipe")
-    )
-    entry = edgesr.distill(
-        teacher, recipe, Run(photos, tmp_path / "s.safetensors", steps=40, seed=1)
-    ).lineage[0]
-    assert entry["teacher"]["model_id"] == load_model(teacher).model_id
-    condition = "mild" if family == "casr" else "1 dB"
-    assert entry["curve"][-1][condition] > entry["curve"][0][condition]
+def test_a_student_learns_its_teachers_fault(family, photos, tmp_path, request):
+    """Only a teacher that is wrong tells distillation from training on the targets."""
+    file, recipe = (request.getfixturevalue(n) for n in (f"{family}_file", f"tiny_{family}_recipe"))
+    teacher = load_model(file)
+    if family == "casr":
+        teacher.network.base.bias.data += 0.2
+    else:
+        teacher.network.decoder.corrector.offset.bias.data[0] += 5
+    save_model(teacher, tmp_path / "t.safetensors")
+    run = Run(photos, tmp_path / "s.safetensors", steps=40, seed=1)
+    entry = edgesr.distill(tmp_path / "t.safetensors", recipe, run).lineage[0]
+    assert entry["teacher"]["model_id"] == teacher.model_id
+    condition = "mild" if family == "casr" else "19 dB"
+    alone = edgesr.train(recipe, replace(run, out=tmp_path / "a.safetensors")).lineage[0]
+    assert entry["curve"][-1][condition] < alone["curve"][-1][condition] - 2
 
 
 def test_running_out_of_memory_names_the_fix(tiny_casr_recipe, photos, tmp_path, monkeypatch):

@@ -4,13 +4,14 @@ import logging
 from typing import Optional
 
 from ..bundle import Bundle
-from ..errors import EdgesrError
-from ..telemetry import board_name
-from .base import STAGES, Backend, NonFiniteOutput
-from .gpu import TensorRTMissing, require_tensorrt
+from ..common.errors import EdgesrError
+from ..common.machine import board_name
+from .base import STAGES, Arrays, Backend, NonFiniteOutput, State
 from .ort import OrtBackend
+from .tensorrt.engines import open_engine
+from .tensorrt.gpu import TensorRTMissing, require_tensorrt
 
-__all__ = ["BACKENDS", "STAGES", "Backend", "NonFiniteOutput", "open_backend"]
+__all__ = ["BACKENDS", "STAGES", "Arrays", "Backend", "NonFiniteOutput", "State", "open_backend"]
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +30,8 @@ def open_backend(
     chosen = bundle.graph(graph)
     chosen.verify()
     if backend == "tensorrt" or (backend == "auto" and _prefers_tensorrt(bundle)):
-        from ..engines import open_engine
-
         return open_engine(bundle, chosen)
-    multiple = bundle.stride if bundle.family == "onnx" and bundle.size is None else 1
-    return OrtBackend(chosen, backend, threads, multiple)
+    return OrtBackend(chosen, backend, threads)
 
 
 def _prefers_tensorrt(bundle: Bundle) -> bool:

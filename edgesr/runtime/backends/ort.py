@@ -8,8 +8,8 @@ from typing import Any, List, Optional
 import numpy as np
 
 from ..bundle import Graph
-from ..errors import EdgesrError
-from .base import Backend, Lap
+from ..common.errors import EdgesrError
+from .base import Arrays, Backend, Lap, State
 from .convert import all_finite, picture_to_tensor, tensor_to_picture
 
 log = logging.getLogger(__name__)
@@ -58,16 +58,15 @@ def open_session(path: Path, providers: List[str], threads: Optional[int]) -> An
 
 
 class OrtBackend(Backend):
-    """`device` is "cpu", "cuda" or "auto". Inputs are padded to a multiple of `multiple` pixels."""
+    """`device` is "cpu", "cuda" or "auto"."""
 
-    def __init__(self, graph: Graph, device: str, threads: Optional[int], multiple: int) -> None:
+    def __init__(self, graph: Graph, device: str, threads: Optional[int]) -> None:
         super().__init__(graph)
         ort = import_onnxruntime()
         use_cuda = device != "cpu" and CUDA in ort.get_available_providers() and has_cuda_device()
         self._session = open_session(graph.onnx, [CUDA, CPU] if use_cuda else [CPU], threads)
         self._session.disable_fallback()  # It would move to the CPU in mid-stream, unannounced.
         self._dtype = DTYPES[self._session.get_inputs()[0].type]
-        self._multiple = multiple
         self.kind = "cuda" if CUDA in self._session.get_providers() else "cpu"
         self.description = f"ONNX Runtime {ort.__version__} on {self.kind.upper()}"
         if self.kind == "cpu" and device == "cuda":
@@ -81,31 +80,48 @@ class OrtBackend(Backend):
     def close(self) -> None:
         self._session = None
 
-    def _run(self, array: np.ndarray, bgr_in: bool, bgr_out: bool, lap: Lap) -> np.ndarray:
-        tensor = picture_to_tensor(array) if bgr_in else array
-        height, width = tensor.shape[2:]
-        below, right = -height % self._multiple, -width % self._multiple
-        if below or right:
-            tensor = np.pad(tensor, ((0, 0), (0, 0), (0, below), (0, right)), mode="reflect")
+    def _run(self, inputs: Arrays, state: Optional[State], raw: bool, lap: Lap) -> Arrays:
+        graph, feed = self.graph, dict(state or {})
+        for port in graph.inputs:
+            if port.name in inputs:
+                array = inputs[port.name]
+                feed[port.name] = picture_to_tensor(array) if port.is_picture and not raw else array
+        height, width = (round(n / graph.input.scale) for n in feed[graph.input.name].shape[2:])
+        below, right = -height % graph.multiple, -width % graph.multiple
+        for port in graph.inputs:
+            if port.name not in feed:
+                feed[port.name] = np.zeros(port.shape_at((width, height)), np.float32)
+            if below or right:
+                feed[port.name] = np.pad(
+                    feed[port.name], ((0, 0), (0, 0), (0, below), (0, right)), mode="reflect"
+                )
         lap("prepare")
-        output = self._compute(tensor.astype(self._dtype, copy=False))
+        outputs = self._compute({n: x.astype(self._dtype, copy=False) for n, x in feed.items()})
         lap("compute")
-        if below or right:
-            scale = output.shape[2] // tensor.shape[2]
-            output = output[:, :, : height * scale, : width * scale]
-        output = np.ascontiguousarray(output, np.float32)
-        if not all_finite(output):
-            raise self._non_finite()
-        result = tensor_to_picture(output) if bgr_out else output
+        for port in graph.outputs:
+            rows, columns = port.shape_at((width, height))[2:]
+            tensor = outputs[port.name][:, :, :rows, :columns]
+            outputs[port.name] = np.ascontiguousarray(tensor, np.float32)
+            if not all_finite(outputs[port.name]):
+                raise self._non_finite()
+        if state is not None:
+            state.update({name: outputs[source] for name, source in graph.state.items()})
+        results = {
+            port.name: tensor_to_picture(outputs[port.name])
+            if port.is_picture and not raw
+            else outputs[port.name]
+            for port in self._results
+        }
         lap("finish")
-        return result
+        return results
 
-    def _compute(self, tensor: np.ndarray) -> np.ndarray:
-        run = self._session.run
+    def _compute(self, feed: Arrays) -> Arrays:
+        names = [port.name for port in self.graph.outputs]
         try:
-            return run([self.graph.output.name], {self.graph.input.name: tensor})[0]
+            return dict(zip(names, self._session.run(names, feed)))
         except Exception as error:
+            shape = list(feed[self.graph.input.name].shape)
             raise EdgesrError(
-                f"{self.graph.onnx} failed on NCHW {list(tensor.shape)}: {str(error).strip()} "
+                f"{self.graph.onnx} failed on NCHW {shape}: {str(error).strip()} "
                 "Try a smaller or rounder --size."
             ) from error

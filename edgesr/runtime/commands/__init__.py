@@ -8,7 +8,7 @@ from typing import Optional
 import typer
 
 from .. import __version__
-from ..errors import EdgesrError
+from ..common.errors import EdgesrError
 
 COMMANDS = ("build", "bench", "run", "serve", "send", "receive", "doctor")
 INTERRUPTED = 130

@@ -1,12 +1,10 @@
 """`bench`: latency, memory and power, and the verdict against a board's budget."""
 
-from pathlib import Path
-from typing import Any, Dict, Iterator, Optional, Tuple
+from typing import Any, Dict, Iterator, Optional
 
 import typer
 
-from ..bundle import Bundle
-from .options import BACKEND, JSON, MODEL, THREADS, locate, optional_size, print_json
+from .options import BACKEND, JSON, MODEL, THREADS, locator, optional_size, print_json
 
 
 def bench(
@@ -27,38 +25,16 @@ def bench(
     as_json: bool = JSON,
 ) -> None:
     """Time a model, and check it against a board's budget."""
-    from ..benchmark import DEFAULT_SIZE, measure
+    from ..bench.timing import bench as time_models
 
-    models = [model] if vs is None else [model, vs]
-    # A bundle or ONNX file may have a size of its own, which then holds for both models.
-    ready = {m: locate(ctx, m) for m in models if Path(m).is_dir() or m.lower().endswith(".onnx")}
-    sizes = [optional_size(size), *(bundle.size for bundle in ready.values()), DEFAULT_SIZE]
-    chosen = next(each for each in sizes if each)
-    bundles = [_with_costs(ctx, name, ready.get(name), chosen) for name in models]
-    report = measure(
-        bundles[0], chosen, frames, None if vs is None else bundles[1], target, backend, threads
-    )
+    options = optional_size(size), frames, vs, target, backend, threads
+    report = time_models(locator(ctx), model, *options)
     if as_json:
         print_json(report)
     else:
         typer.echo("\n".join(describe(report)))
     if report["verdict"] in ("fail", "estimated-fail"):
         raise typer.Exit(1)
-
-
-def _with_costs(
-    ctx: typer.Context, model: str, found: Optional[Bundle], size: Tuple[int, int]
-) -> Bundle:
-    """The workstation can count the parameters and costs of a model or ONNX file at a size."""
-    if found and (found.family != "onnx" or not ctx.obj):
-        return found
-    counted = locate(ctx, model, size)
-    if found and found.size is None and counted.size != size:
-        # It was counted at the padded size, which is what the backend will run.
-        costs = counted.graph("model")
-        graph = found.graph("model")._replace(macs=costs.macs, traffic_bytes=costs.traffic_bytes)
-        return found._replace(params=counted.params, graphs={"model": graph})
-    return counted
 
 
 def describe(report: Dict[str, Any]) -> Iterator[str]:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import typer
 
-from ..bundle import read_bundle
 from .options import JSON, print_json
 
 BUNDLE = typer.Argument(..., metavar="BUNDLE", help="A bundle folder, or a fixed-size .onnx file.")
@@ -17,8 +16,9 @@ def build(
     as_json: bool = JSON,
 ) -> None:
     """Build and check TensorRT engines for this machine."""
-    from ..engines import build_engines
-    from ..telemetry import board_name
+    from ..backends.tensorrt.engines import build_engines
+    from ..common.machine import board_name
+    from ..inference.foreign import read_bundle
 
     reports = build_engines(read_bundle(bundle), allow_rtx=not board_name(), force=force, fp32=fp32)
     if as_json:

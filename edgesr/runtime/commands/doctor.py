@@ -12,7 +12,7 @@ BUNDLE = typer.Argument(None, metavar="[BUNDLE]", help="Also check this bundle a
 
 def doctor(bundle: Optional[Path] = BUNDLE, as_json: bool = JSON) -> None:
     """Say what is missing or mismatched on this machine, and how to fix it."""
-    from ..diagnosis import PROBLEM, diagnose
+    from ..bench.diagnosis import PROBLEM, diagnose
 
     findings = diagnose(bundle)
     healthy = all(finding.status != PROBLEM for finding in findings)

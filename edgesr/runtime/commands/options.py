@@ -1,14 +1,18 @@
 """What the device commands share. Use an option as a default: `backend: str = BACKEND`."""
 
 import json
+import logging
 import os
 from pathlib import Path
-from typing import Any, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import typer
 
-from ..bundle import Bundle, read_bundle
-from ..limits import parse_size
+from ..bundle import Locate
+from ..common.errors import EdgesrError
+from ..common.limits import parse_size
+
+log = logging.getLogger(__name__)
 
 MODEL = typer.Argument(
     ...,
@@ -22,13 +26,16 @@ THREADS = typer.Option(
     None, "--threads", min=1, max=1024, help="CPU threads for inference. Default: every core."
 )
 SIZE = typer.Option(None, "--size", metavar="WxH", help="Scale the source down to fit this first.")
+FRAMES = typer.Option(None, "--frames", min=1, help="Stop after this many.")
 FORCE = typer.Option(False, "--force", help="Replace what is already there.")
 JSON = typer.Option(False, "--json", help="Print the report as JSON.")
 
 
-def locate(ctx: typer.Context, model: str, size: Optional[Tuple[int, int]] = None) -> Bundle:
-    """The bundle for MODEL. The workstation puts a resolver that can export models in `ctx.obj`."""
-    return ctx.obj(model, size) if ctx.obj else read_bundle(Path(model))
+def locator(ctx: typer.Context) -> Locate:
+    """How to find MODEL. The workstation puts a function that can export models in `ctx.obj`."""
+    from ..inference.foreign import read_bundle
+
+    return ctx.obj or (lambda model, size: read_bundle(Path(model)))
 
 
 def use_one_blas_thread() -> None:
@@ -47,3 +54,22 @@ def optional_size(text: Optional[str]) -> Optional[Tuple[int, int]]:
 
 def print_json(report: Any) -> None:
     typer.echo(json.dumps(report, indent=2, default=str))
+
+
+def finish_stream(report: Dict[str, Any], done: str, lines: List[str], as_json: bool) -> None:
+    """Tell how a stream went, in words and in the exit status. `done` is such as "sent"."""
+    if as_json:
+        print_json(report)
+    rate = "{frames} in {seconds:.1f} s ({fps:.3g} a second)".format(**report)
+    dropped = f", dropped: {report['dropped']}" if report["dropped"] else ""
+    log.info("Frames %s: %s%s.", done, rate, dropped)
+    for line in lines if report["frames"] else []:
+        log.info("%s", line.format(**report))
+    if report["failed"]:
+        raise EdgesrError(
+            f"{report['failed']} of {report['failed'] + report['frames']} frames or pictures of "
+            f"{report['source']} were skipped, for the reasons above."
+        )
+    if report["signal"]:
+        log.warning("Stopped before the end of %s.", report["source"])
+        raise typer.Exit(128 + report["signal"])

@@ -6,7 +6,14 @@ from typing import Optional
 
 import typer
 
-from .options import BACKEND, MODEL, SIZE, THREADS, locate, optional_size
+from .options import (
+    BACKEND,
+    MODEL,
+    SIZE,
+    THREADS,
+    locator,
+    optional_size,
+)
 from .run import SOURCE_HELP
 
 log = logging.getLogger(__name__)
@@ -27,20 +34,21 @@ def serve(
     threads: Optional[int] = THREADS,
 ) -> None:
     """Restore pictures over HTTP, and show SOURCE live in a browser."""
-    from ..loop import Tally, run_loop, stop_on_signals
-    from ..restorer import Restorer
+    from ..inference.restorer import Restorer
+    from ..media.locations import parse_source
     from ..server.access import check_exposure
     from ..server.app import Service
     from ..server.listener import listen
     from ..server.replay import open_as_live
+    from ..streaming.loop import Tally, run_loop, stop_on_signals
 
     check_exposure(host, token)
-    box, bundle = optional_size(size), locate(ctx, model)
+    box, bundle = optional_size(size), locator(ctx)(model, None)
     with ExitStack() as stack:
         restorer = stack.enter_context(Restorer(bundle, backend, threads))
         tally = None
         if source is not None:
-            tally = Tally(stack.enter_context(open_as_live(source, box, bundle.size)))
+            tally = Tally(stack.enter_context(open_as_live(parse_source(source), box, bundle.size)))
         service = Service(restorer, tally, token, queue, box)
         stop = stack.enter_context(stop_on_signals())
         address = stack.enter_context(listen(service, host, port))

@@ -8,7 +8,7 @@ from typing import NamedTuple, Tuple
 
 import numpy as np
 
-from .layout import BEACON, BEACON_POWER, PILOT_POWER, SYNC, SYNC_START, Layout
+from .layout import PILOT_POWER, PREAMBLE, PREAMBLE_POWER, SYNC, SYNC_START, Layout
 from .waveform import Waveform
 
 MAX_CLOCK = 1e-3
@@ -39,8 +39,8 @@ class Observation:
         self.chosen = np.flatnonzero((fit.runs >= 0) & ~fit.wave.is_blank(times))
         self.runs, self.sent = fit.runs[self.chosen], layout.values[self.chosen]
         self.heard, self._slopes = fit.wave.probe(times[self.chosen])
-        self._is_pilot = (self.chosen >= BEACON) & (self.chosen < BEACON + layout.blocks)
-        self._weights = np.where(self._is_pilot, PILOT_POWER, BEACON_POWER)
+        self._is_pilot = (self.chosen >= PREAMBLE) & (self.chosen < PREAMBLE + layout.blocks)
+        self._weights = np.where(self._is_pilot, PILOT_POWER, PREAMBLE_POWER)
         products = self.heard * self.sent.conj().astype(np.complex128)
         sums = [np.bincount(self.runs, part) for part in (products.real, products.imag)]
         phases = np.exp(1j * np.arctan2(sums[1], sums[0]))[self.runs]
@@ -84,10 +84,12 @@ class Observation:
         trust = self.power / (self.power + self.noise)
         error = self.gains * self.sent - trust * self.heard
         pull = (self._slopes.conj() * error).real / self.power
-        within = np.where(self.chosen < BEACON, places, places - self.layout.length + BEACON)
+        within = np.where(self.chosen < PREAMBLE, places, places - self.layout.length + PREAMBLE)
         is_sync = (within >= SYNC_START) & (within < SYNC_START + len(SYNC))
-        beacon = np.where(is_sync, BEACON_POWER / 4, BEACON_POWER)  # the chirps fill half the band
-        stiffness = _CURVATURE * np.where(self._is_pilot, PILOT_POWER - trust, beacon)
+        preamble = np.where(
+            is_sync, PREAMBLE_POWER / 4, PREAMBLE_POWER
+        )  # the chirps fill half the band
+        stiffness = _CURVATURE * np.where(self._is_pilot, PILOT_POWER - trust, preamble)
         runs = len(fit.offsets)
         delays, drift = fit_lines(places, self.runs, runs, pull, stiffness)
         turn = self._aligned.imag / self.power**0.5

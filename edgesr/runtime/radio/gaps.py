@@ -8,9 +8,9 @@ from typing import List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from .beacon import Anchor
 from .fit import MAX_CLOCK, Fit, fit_lines, likelihoods, settle, tolerant
-from .layout import BEACON, BLOCK, PERIOD, PILOT_POWER, Layout
+from .layout import BLOCK, PERIOD, PILOT_POWER, PREAMBLE, Layout
+from .preamble import Anchor
 from .waveform import Waveform
 
 _LOOK_AHEAD = (4, 64, 4096)  # pilots; the last bounds the length of one gap
@@ -43,7 +43,7 @@ def find_runs(
 def _walk(
     wave: Waveform, layout: Layout, anchor: Anchor, level: Tuple[float, float], width: int
 ) -> List[_Sighting]:
-    earliest = anchor.time + BEACON - layout.length if anchor.closing else anchor.time
+    earliest = anchor.time + PREAMBLE - layout.length if anchor.closing else anchor.time
     slack = 2 + int(layout.blocks * MAX_CLOCK)
     # One row for each pilot's period, at half-symbol steps.
     rows = wave.resample(earliest, 0.5, 2 * PERIOD * (layout.length // PERIOD + slack))
@@ -53,7 +53,7 @@ def _walk(
     common = np.log(total / noise) - PILOT_POWER * level[0] / noise
     common = (common - np.abs(rows) ** 2 * (1 / noise - 1 / total)) * (rows != 0)
     pilots = layout.pilots.conj() * np.float32(2 * level[0] ** 0.5 / noise)
-    lead_in = (BEACON + BLOCK) // PERIOD
+    lead_in = (PREAMBLE + BLOCK) // PERIOD
     # Deletions only bring pilots forward, which also keeps the neighbouring frames out.
     ahead = None if anchor.closing else -lead_in - 1
     sightings = []
@@ -81,7 +81,7 @@ def _walk(
 def _join(wave: Waveform, layout: Layout, sightings: List[_Sighting], width: int) -> Fit:
     """Make a run of each chain of overlapping sightings with the same delay."""
     pilots, times, totals = (np.array(column) for column in zip(*sightings))
-    places = layout.known[BEACON + pilots]
+    places = layout.known[PREAMBLE + pilots]
     delays, apart = times - places, np.diff(places)
     chained = (np.abs(np.diff(delays)) < 0.6 + MAX_CLOCK * apart) & (apart <= width * PERIOD)
     runs = np.concatenate([[0], np.cumsum(~chained)])
@@ -90,7 +90,7 @@ def _join(wave: Waveform, layout: Layout, sightings: List[_Sighting], width: int
     turn = np.angle(np.sum((totals[1:] * totals[:-1].conj())[chained]))
     carrier = wave.carrier + turn / (2 * np.pi * (width // 2) * PERIOD)
     owners = np.full(len(layout.known), -1)
-    for run, first in zip(runs, BEACON + pilots):
+    for run, first in zip(runs, PREAMBLE + pilots):
         owners[first : first + width] = run
     return Fit(wave.tuned(carrier), 1 + drift, offsets, owners)
 

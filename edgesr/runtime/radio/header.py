@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional
 
 import numpy as np
 
-from ..errors import EdgesrError
+from ..common.errors import EdgesrError
 
 VERSION = 1
 _BITS = 64  # 48 of fields and 16 of CRC

@@ -1,4 +1,4 @@
-"""The frame: a beacon, the interleaved symbols with a pilot after every 64, and a closing beacon.
+"""The frame: a preamble, the interleaved symbols with a pilot after every 64, and a postamble.
 
 Samples are complex64, one to a symbol. Every sequence comes from numpy's RandomState, whose
 output is frozen across versions.
@@ -8,19 +8,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..errors import EdgesrError
 from .header import SYMBOLS, Header, encode_header
 
-MAX_SYMBOLS = 50_000_000
 """Of one frame. At ratio 1/6 the largest picture has 32 million."""
 
 BLOCK = 64
 PERIOD = BLOCK + 1
 CHIRP = 32
 SYNC_START = SYMBOLS // 2
-BEACON = SYMBOLS + 2 * CHIRP
-# Against the payload's 1. They cost 0.24 dB of SNR at 320x180, and one beacon reads at -5 dB.
-BEACON_POWER = 4.0
+PREAMBLE = SYMBOLS + 2 * CHIRP
+# Against the payload's 1. They cost 0.24 dB of SNR at 320x180, and one preamble reads at -5 dB.
+PREAMBLE_POWER = 4.0
 PILOT_POWER = 2.0
 
 # The chirp sweeps half the band, so it is found at any timing and, shifted, at any carrier offset.
@@ -38,22 +36,14 @@ HEADER_TURNS = _turns(np.random.RandomState(0), SYMBOLS)
 
 def frame_length(count: int) -> int:
     """Samples in a frame of `count` symbols."""
-    return count + count // BLOCK + 2 * BEACON
-
-
-def check_count(count: int, what: str) -> None:
-    if count > MAX_SYMBOLS:
-        raise EdgesrError(
-            f"{what} needs {count:,} symbols a frame, past the limit of {MAX_SYMBOLS:,}. "
-            "Send it with a smaller --size."
-        )
+    return count + count // BLOCK + 2 * PREAMBLE
 
 
 @lru_cache(maxsize=8)
-def beacon_of(header: Header) -> np.ndarray:
-    """The opening beacon. The closing one is its conjugate."""
+def preamble_of(header: Header) -> np.ndarray:
+    """The opening preamble. The closing one is its conjugate."""
     coded = encode_header(header) * HEADER_TURNS
-    return BEACON_POWER**0.5 * np.concatenate([coded[:SYNC_START], SYNC, coded[SYNC_START:]])
+    return PREAMBLE_POWER**0.5 * np.concatenate([coded[:SYNC_START], SYNC, coded[SYNC_START:]])
 
 
 def papr_db(samples: np.ndarray) -> float:
@@ -73,12 +63,14 @@ class Layout:
         # Random turns whiten the spectrum: the strongest symbols have a mean.
         self._turns = _turns(random, count)
         self._order = random.permutation(count)
-        edge, beacon = np.arange(BEACON), beacon_of(header)
-        between = BEACON + BLOCK + PERIOD * np.arange(self.blocks)
-        self.known = np.concatenate([edge, between, self.length - BEACON + edge])
+        edge, preamble = np.arange(PREAMBLE), preamble_of(header)
+        between = PREAMBLE + BLOCK + PERIOD * np.arange(self.blocks)
+        self.known = np.concatenate([edge, between, self.length - PREAMBLE + edge])
         """Places in the frame of the samples that the receiver knows, rising."""
-        self.values = np.concatenate([beacon, self.pilots, beacon.conj()])
-        self.power = (count + PILOT_POWER * self.blocks + 2 * BEACON_POWER * BEACON) / self.length
+        self.values = np.concatenate([preamble, self.pilots, preamble.conj()])
+        self.power = (
+            count + PILOT_POWER * self.blocks + 2 * PREAMBLE_POWER * PREAMBLE
+        ) / self.length
         """Of the frame, over that of its payload."""
 
     def build(self, symbols: np.ndarray) -> np.ndarray:
@@ -104,10 +96,10 @@ class Layout:
         return symbols
 
     def _blocks(self, frame: np.ndarray) -> np.ndarray:
-        return frame[BEACON : BEACON + self.blocks * PERIOD].reshape(-1, PERIOD)[:, :BLOCK]
+        return frame[PREAMBLE : PREAMBLE + self.blocks * PERIOD].reshape(-1, PERIOD)[:, :BLOCK]
 
     def _rest(self, frame: np.ndarray) -> np.ndarray:
-        return frame[BEACON + self.blocks * PERIOD : -BEACON]
+        return frame[PREAMBLE + self.blocks * PERIOD : -PREAMBLE]
 
 
 layout_of = lru_cache(maxsize=2)(Layout)

@@ -6,12 +6,12 @@ from typing import Callable, Iterator, Optional, Tuple
 
 import numpy as np
 
-from ..errors import EdgesrError
-from ..limits import check_size
-from .beacon import CONTEXT, Anchor, find_candidates, read_beacon
+from ..common.errors import EdgesrError
+from ..common.limits import check_count, check_size
 from .fit import MAX_CLOCK
 from .header import VERSION, Header, model_tag
-from .layout import BEACON, check_count, frame_length, layout_of
+from .layout import PREAMBLE, frame_length, layout_of
+from .preamble import CONTEXT, Anchor, find_candidates, read_preamble
 from .tracking import Reception, track
 from .waveform import Waveform
 
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 MOST_ERASED = 0.5
 """Of a frame that is still decoded."""
 
-_HISTORY = 2**21  # symbols kept in case only a closing beacon turns up
+_HISTORY = 2**21  # symbols kept in case only a closing preamble turns up
 _HELD_BACK = 64  # symbols at a frame's end that a radio's filters may keep until the next frame
-_SEARCH_STEPS = (256, 16384)  # a beacon usually comes at once
-_MOST_GUESSES = 8  # frames in a row to look for without any beacon
+_SEARCH_STEPS = (256, 16384)  # a preamble usually comes at once
+_MOST_GUESSES = 8  # frames in a row to look for without any preamble
 _LARGEST = 1e12  # keeps every power finite in float32
 
 
@@ -72,7 +72,7 @@ class FrameReader:
         self._tag, self._count_of, self._sps = model_tag(model_id), count_of, sps
         self._source, self._model_name, self._accepts = source, model_name, accepts
         self._buffer = _Buffer()
-        # Times in symbols: the end of the last frame, and where the search for beacons has got to.
+        # Times in symbols: the end of the last frame, and how far the search for preambles has got.
         self._used, self._cursor = 0.0, -CONTEXT
         self._found: Optional[Anchor] = None
         self._guess = expected and Anchor(Header(*expected, self._tag), False, 0.0, 0.0)
@@ -106,7 +106,7 @@ class FrameReader:
             if self._end < self._wanted and not final:
                 break
             frame = self._receive(anchor, start, length)
-            if frame and not final and frame.end - BEACON > self._end:  # a slow clock
+            if frame and not final and frame.end - PREAMBLE > self._end:  # a slow clock
                 self._wanted = frame.end - _HELD_BACK
                 break
             self._advance(anchor, frame, start, length)
@@ -127,16 +127,16 @@ class FrameReader:
         return Waveform(self._buffer.view(first, self._index(end)), first, self._sps)
 
     def _search(self, final: bool) -> Optional[Anchor]:
-        """Move the cursor to the next beacon of ours, or as far as the samples allow."""
-        last = math.floor(self._end) - (0 if final else BEACON + CONTEXT)
+        """Move the cursor to the next preamble of ours, or as far as the samples allow."""
+        last = math.floor(self._end) - (0 if final else PREAMBLE + CONTEXT)
         step = _SEARCH_STEPS[0]
         while self._cursor < last:
             first, stop = self._cursor - CONTEXT, min(self._cursor + step, last)
-            wave = self._wave(first, stop + BEACON + CONTEXT)
-            samples = wave.resample(first, 1, stop + BEACON + CONTEXT - first)
+            wave = self._wave(first, stop + PREAMBLE + CONTEXT)
+            samples = wave.resample(first, 1, stop + PREAMBLE + CONTEXT - first)
             for index, closing in find_candidates(samples):
                 if self._cursor <= first + index < stop:
-                    anchor = read_beacon(wave, first + index, closing)
+                    anchor = read_preamble(wave, first + index, closing)
                     if anchor and self._is_ours(anchor.header):
                         self._cursor = first + index + 1
                         return anchor
@@ -170,16 +170,16 @@ class FrameReader:
     def _extent(self, anchor: Anchor) -> Tuple[float, int]:
         """When the anchor's frame starts if nothing was deleted, and its length."""
         length = frame_length(self._count_of((anchor.header.width, anchor.header.height)))
-        return anchor.time + (BEACON - length if anchor.closing else 0), length
+        return anchor.time + (PREAMBLE - length if anchor.closing else 0), length
 
     def _is_overdue(self, final: bool) -> bool:
-        """Whether the expected frame has had its time without either beacon being read."""
+        """Whether the expected frame has had its time without either preamble being read."""
         if self._guess is None:
             return False
         start, length = self._extent(self._guess)
         if self._found:
             return self._extent(self._found)[0] > start + length / 2
-        return self._end > start + BEACON * 4 if final else self._cursor > start + length
+        return self._end > start + PREAMBLE * 4 if final else self._cursor > start + length
 
     def _receive(self, anchor: Anchor, start: float, length: int) -> Optional[Reception]:
         spare = length * MAX_CLOCK + CONTEXT

@@ -1,7 +1,6 @@
 """Where `receive` gets its frames. The loop's `Frame.data` is a `Reception` here."""
 
 import logging
-import queue
 import threading
 import time
 from collections import deque
@@ -9,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Deque, Dict, Iterator, List, Optional, Union
 
-from ..errors import EdgesrError
-from ..frames import BadFrame, Frame, Size, Source, numbered
-from .codec import Codec
+from ..common.errors import EdgesrError
+from ..common.sizes import Size
+from ..inference.codec import Codec
+from ..media.buffer import FrameBuffer
+from ..media.frames import BadFrame, Frame, Source, numbered
 from .header import model_tag
 from .reader import FrameReader
 from .recording import (
@@ -24,7 +25,8 @@ from .recording import (
     read_recording,
 )
 from .tracking import Reception
-from .zeromq import POLL_MS, Listener, Rate
+from .weights import Decoders
+from .zeromq import Listener, Rate
 
 log = logging.getLogger(__name__)
 
@@ -41,15 +43,21 @@ _RECENT = 1000
 class SampleSource(Source):
     """Finds one codec's frames in samples, and keeps figures on the channel."""
 
-    def __init__(self, name: str, codec: Codec, sps: int) -> None:
-        self.name, self._codec, self._sps = name, codec, sps
+    def __init__(self, name: str, decoders: Decoders, sps: int) -> None:
+        self.name, self._decoders, self._sps = name, decoders, sps
         self._recent: Deque[List[float]] = deque(maxlen=_RECENT)
         self._stopped = threading.Event()
 
     def _reader(self, name: str, codec: Codec, expected: Optional[Size] = None) -> FrameReader:
         bundle = codec.bundle
         return FrameReader(
-            bundle.model_id, codec.count, self._sps, expected, name, bundle.name, codec.for_tag
+            bundle.model_id,
+            codec.count,
+            self._sps,
+            expected,
+            name,
+            bundle.name,
+            self._decoders.for_tag,
         )
 
     def _frame(self, reception: Reception, name: str) -> Frame:
@@ -69,8 +77,8 @@ class SampleSource(Source):
 class RecordingSource(SampleSource):
     """The frames of one recording, or of each recording in a folder."""
 
-    def __init__(self, path: Path, codec: Codec, sps: int) -> None:
-        super().__init__(str(path), codec, sps)
+    def __init__(self, path: Path, decoders: Decoders, sps: int) -> None:
+        super().__init__(str(path), decoders, sps)
         self._folder = path if path.is_dir() else None
         if self._folder:
             self._paths = find_recordings(path)
@@ -91,10 +99,10 @@ class RecordingSource(SampleSource):
             self.count, self.fps = recording.contents.frames, recording.contents.fps
 
     def _sender_of(self, recording: Recording) -> Codec:
-        codec = self._codec
+        codec = self._decoders.current
         if recording.contents:
             with suppress(EdgesrError):  # a damaged id is refused below, as another model's
-                codec = codec.for_tag(model_tag(recording.contents.model_id)) or codec
+                codec = self._decoders.for_tag(model_tag(recording.contents.model_id)) or codec
         check_model(recording, codec.bundle)
         return codec
 
@@ -156,25 +164,29 @@ class StreamSource(SampleSource):
     live = True
 
     def __init__(
-        self, listener: Listener, codec: Codec, sps: int, keep_all: bool, timeout_s: Optional[float]
+        self,
+        listener: Listener,
+        decoders: Decoders,
+        sps: int,
+        keep_all: bool,
+        timeout_s: Optional[float],
     ) -> None:
-        super().__init__(listener.name, codec, sps)
-        self._listener, self._keep_all, self._timeout_s = listener, keep_all, timeout_s
-        self._ready: "queue.Queue[Frame]" = queue.Queue(1)
-        self._error: Optional[Exception] = None
+        super().__init__(listener.name, decoders, sps)
+        self._listener, self._timeout_s = listener, timeout_s
+        self.buffer = FrameBuffer(keep_all)
         self._rate = Rate()
         self._thread = threading.Thread(target=self._listen, daemon=True)
         self._thread.start()
 
     def read(self) -> Optional[Frame]:
-        while not self._stopped.is_set() and (self._thread.is_alive() or self._ready.qsize()):
-            with suppress(queue.Empty):
-                frame = self._ready.get(timeout=POLL_MS / 1000)
-                self._rate.tick()
-                return frame
-        if self._error:
-            raise self._error
-        return None
+        frame = self.buffer.get()
+        if frame:
+            self._rate.tick()
+        return frame
+
+    def stop(self) -> None:
+        super().stop()
+        self.buffer.close()
 
     def summary(self) -> Dict[str, Any]:
         return {**super().summary(), **self._rate.summary()}
@@ -187,12 +199,13 @@ class StreamSource(SampleSource):
     def _listen(self) -> None:
         try:
             for number, reception in enumerate(self._receptions(), 1):
-                self._offer(self._frame(reception, numbered(number)))
+                self.buffer.put(self._frame(reception, numbered(number)))
         except Exception as error:
-            self._error = error
+            self.buffer.close(error)
+        self.buffer.close()
 
     def _receptions(self) -> Iterator[Reception]:
-        reader, flushed = self._reader(self.name, self._codec), True
+        reader, flushed = self._reader(self.name, self._decoders.current), True
         last_samples = last_frame = time.monotonic()
         while not self._stopped.is_set():
             samples, now = self._listener.receive(), time.monotonic()
@@ -212,12 +225,3 @@ class StreamSource(SampleSource):
                 raise EdgesrError(
                     f"No frame came from {self.name} in {self._timeout_s:g} s. {NO_FRAME}"
                 )
-
-    def _offer(self, frame: Frame) -> None:
-        if not self._keep_all:
-            with suppress(queue.Empty):
-                self._ready.get_nowait()
-                self.dropped += 1
-        while not self._stopped.is_set():
-            with suppress(queue.Full):
-                return self._ready.put(frame, timeout=POLL_MS / 1000)

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO, Dict, Iterator, List, NamedTuple, Optional, Tu
 import numpy as np
 
 from ..bundle import Bundle
-from ..errors import EdgesrError
-from ..files import atomic_path, write_atomically
-from ..limits import MAX_MANIFEST_BYTES, check_size
-from ..pictures import find_files, is_picture
+from ..common.errors import EdgesrError
+from ..common.files import atomic_path, write_atomically
+from ..common.limits import MAX_MANIFEST_BYTES, check_size
+from ..media.pictures import find_files, is_picture
 
 VERSION = 1
 META, DATA = ".sigmf-meta", ".sigmf-data"

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import re
 import threading
 from collections import Counter
 from contextlib import ExitStack
@@ -13,14 +12,15 @@ from typing import Any, BinaryIO, Callable, Dict, List, NamedTuple, Optional
 import numpy as np
 
 from ..bundle import Bundle
-from ..capture import public_name
-from ..errors import EdgesrError
-from ..files import refuse_overwrite
-from ..frames import Frame, Pacer, Sink, SinkClosed, Size, Source, size_of
-from ..pictures import find_pictures, is_picture, refuse_inputs
-from ..sources import PictureSource
-from ..video import VIDEO_SUFFIXES
-from .codec import Codec
+from ..common.errors import EdgesrError
+from ..common.files import refuse_inputs, refuse_overwrite
+from ..common.sizes import Size, size_of
+from ..inference.codec import Codec
+from ..media.frames import Frame, Pacer, Sink, SinkClosed, Source
+from ..media.locations import Kind, Location
+from ..media.pictures import find_pictures, is_picture
+from ..media.sources import PictureSource
+from ..media.video import VIDEO_SUFFIXES
 from .header import Header, model_tag
 from .layout import layout_of, papr_db
 from .recording import (
@@ -34,7 +34,7 @@ from .recording import (
     write_recording,
     writing_samples,
 )
-from .zeromq import Rate, Transmitter, is_stream
+from .zeromq import Rate, Transmitter
 
 log = logging.getLogger(__name__)
 
@@ -169,7 +169,7 @@ def _unwritable(path: Path, error: OSError) -> EdgesrError:
 
 
 def open_sample_sink(
-    spec: str,
+    where: Location,
     source: Source,
     bundle: Bundle,
     stop: threading.Event,
@@ -177,16 +177,14 @@ def open_sample_sink(
     push: bool = False,
     force: bool = False,
 ) -> SampleSink:
-    """Open what `spec` names. `fps` paces a stream, and is noted in a recording."""
-    if is_stream(spec):
-        return StreamSink(bundle, Transmitter(spec, push, stop), fps)
-    path, origin = Path(spec), Path(source.name)
-    is_folder = path.is_dir() or spec.endswith(os.sep)
-    is_medium = spec == "window" or is_picture(path) or path.suffix.lower() in VIDEO_SUFFIXES
-    if not spec or re.match(r"\w+://|gst:", spec) or (is_medium and not is_folder):
+    """Open a place for samples. `fps` paces a stream, and is noted in a recording."""
+    if where.kind is Kind.ZEROMQ:
+        return StreamSink(bundle, Transmitter(where.text, push, stop), fps)
+    path, origin, is_folder = where.path, Path(source.name), where.is_folder
+    is_medium = is_picture(path) or path.suffix.lower() in VIDEO_SUFFIXES
+    if where.kind is not Kind.PATH or not where.text or (is_medium and not is_folder):
         raise EdgesrError(
-            f"--out: {bundle.name} sends I/Q samples, which {public_name(spec)} cannot take. "
-            f"Give {KINDS}."
+            f"--out: {bundle.name} sends I/Q samples, which {where.name} cannot take. Give {KINDS}."
         )
     is_named = not is_folder and (is_bare(path) or path.suffix.lower() in SIGMF_SUFFIXES)
     if isinstance(source, PictureSource) and origin.is_dir() and not is_named:

@@ -1,18 +1,18 @@
-"""From one beacon to the whole frame: synchronise, find what was lost, and take out the symbols."""
+"""From one preamble to the whole frame: synchronise, find what was lost, and take its symbols."""
 
 from typing import NamedTuple, Optional, Tuple
 
 import numpy as np
 
-from .beacon import Anchor
 from .fit import MAX_CLOCK, Fit, Observation, likelihoods, settle
 from .gaps import find_runs
-from .layout import BEACON, PERIOD, Layout
+from .layout import PERIOD, PREAMBLE, Layout
+from .preamble import Anchor
 from .waveform import Waveform
 
 _FIRST_REACH = 32768  # symbols from the anchor that the search for clock and carrier covers
 _TONES = 1024
-_LEAST_EVIDENCE = 25  # for a frame without a beacon: chance reaches about 12 in the search
+_LEAST_EVIDENCE = 25  # for a frame without a preamble: chance reaches about 12 in the search
 _SWITCH = 7.0  # log-likelihood that it takes to believe that a loss began or ended
 _LARGEST = 100  # real value; bounds what a click can do to the decoder, in FP16 too
 
@@ -48,8 +48,10 @@ def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Option
     present = _presence(seen, level)
     if not present.all():
         best = seen.fit._replace(runs=np.where(present, 0, -1))
-        # With both beacons in their places, nothing between them was deleted.
-        ends = present[seen.chosen[[0, -1]]].all() and np.ptp(seen.chosen) > layout.blocks + BEACON
+        # With both preambles in their places, nothing between them was deleted.
+        ends = (
+            present[seen.chosen[[0, -1]]].all() and np.ptp(seen.chosen) > layout.blocks + PREAMBLE
+        )
         split = None if ends else find_runs(wave, layout, anchor, level)
         if split is not None and _covered(layout, split) > _covered(layout, best):
             best = split
@@ -59,11 +61,11 @@ def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Option
 
 def _as_one_run(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Observation:
     """Fit outwards from the anchor, as though nothing were deleted."""
-    origin = layout.length - BEACON if anchor.closing else 0
+    origin = layout.length - PREAMBLE if anchor.closing else 0
     distance = np.abs(layout.known - origin)
     near = np.flatnonzero(distance < _FIRST_REACH)
-    # Timing is best known at the middle of the beacon.
-    pivot, time = origin + BEACON / 2, anchor.time + BEACON / 2
+    # Timing is best known at the middle of the preamble.
+    pivot, time = origin + PREAMBLE / 2, anchor.time + PREAMBLE / 2
     arms, sent = layout.known[near] - pivot, layout.values[near]
     times = time + rate * arms
     _, carrier, strength = _best_tone(wave.probe(times)[0][None], arms, sent)
@@ -165,10 +167,10 @@ def _extract(seen: Observation) -> Reception:
     for run, first, last in spans:
         time = float(fit.offsets[run] + fit.rate * first)
         samples[first:last] = fit.wave.resample(time, fit.rate, last - first)
-    # Block b lies between known samples BEACON + b - 1 and BEACON + b.
-    after = np.searchsorted(seen.chosen, BEACON + np.arange(layout.blocks + 1))
+    # Block b lies between known samples PREAMBLE + b - 1 and PREAMBLE + b.
+    after = np.searchsorted(seen.chosen, PREAMBLE + np.arange(layout.blocks + 1))
     sides = np.clip([after - 1, after], 0, len(seen.chosen) - 1)
-    own = seen.runs[sides] == fit.runs[BEACON : BEACON + layout.blocks + 1]
+    own = seen.runs[sides] == fit.runs[PREAMBLE : PREAMBLE + layout.blocks + 1]
     gains = (seen.gains[sides] * own).sum(0) / np.maximum(own.sum(0), 1)
     # Where the gain dips, the samples are mostly noise: they fade out and are not amplified.
     factors = gains.conj() / np.maximum(np.abs(gains) ** 2, 0.5 * seen.power)

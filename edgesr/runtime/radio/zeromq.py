@@ -11,7 +11,7 @@ from typing import Any, Callable, Dict, Optional
 
 import numpy as np
 
-from ..errors import EdgesrError
+from ..common.errors import EdgesrError
 from .recording import SAMPLE
 
 log = logging.getLogger(__name__)
@@ -21,10 +21,6 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 POLL_MS = 100
 LINGER_MS = 30_000
 """How long a finished sender waits for its last messages to be taken."""
-
-
-def is_stream(spec: str) -> bool:
-    return spec.startswith(("tcp://", "ipc://"))
 
 
 class Rate:

@@ -8,7 +8,7 @@ from typing import Optional
 from flask import request
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from ..errors import EdgesrError
+from ..common.errors import EdgesrError
 
 TOKEN_PATTERN = r"[!-~]{8,256}"
 

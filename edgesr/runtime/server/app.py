@@ -12,11 +12,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import BadRequest, HTTPException, InternalServerError, NotFound
 
 from ..backends import NonFiniteOutput
-from ..errors import EdgesrError
-from ..frames import Frame, Size
-from ..limits import MAX_UPLOAD_BYTES
-from ..loop import Tally
-from ..restorer import Restorer
+from ..common.errors import EdgesrError
+from ..common.limits import MAX_UPLOAD_BYTES
+from ..common.sizes import Size
+from ..inference.restorer import History, Restorer
+from ..media.frames import Frame
+from ..streaming.loop import Tally
 from .access import check_request
 from .metrics import Metrics
 from .uploads import Uploads
@@ -60,6 +61,7 @@ class Service:
         self.threads = queue + WAITING_VIEWERS + 4
         """Enough that health checks and refusals never wait behind uploads or viewers."""
         self._restorer = restorer
+        self._history = History()
         self._tally = tally
         self._uploads = Uploads(restorer, queue, box)
         self._metrics = Metrics(restorer, tally)
@@ -81,7 +83,7 @@ class Service:
 
     def restore_frame(self, frame: Frame) -> Frame:
         """The live loop's work. Its sink is `view`."""
-        restored = self._restorer.restore(frame.data)
+        restored = self._restorer.restore(frame.data, self._history)
         self._metrics.frame_seconds.observe(time.monotonic() - frame.captured)
         return frame._replace(data=(frame.data, restored))
 

@@ -8,8 +8,8 @@ from typing import Any, Dict, Iterator
 
 from waitress import create_server, wasyncore
 
-from ..errors import EdgesrError
-from ..limits import MAX_UPLOAD_BYTES
+from ..common.errors import EdgesrError
+from ..common.limits import MAX_UPLOAD_BYTES
 from .app import Service
 
 SPARE_CONNECTIONS = 64

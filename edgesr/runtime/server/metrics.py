@@ -5,8 +5,8 @@ from typing import Iterator, Optional
 from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
 from prometheus_client.core import CounterMetricFamily
 
-from ..loop import Tally
-from ..restorer import Restorer
+from ..inference.restorer import Restorer
+from ..streaming.loop import Tally
 
 SECONDS = (0.005, 0.01, 0.02, 0.033, 0.05, 0.075, 0.1, 0.2, 0.5, 1, 2, 5, 15, 60)
 

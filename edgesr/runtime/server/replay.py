@@ -3,17 +3,19 @@
 import logging
 from typing import Optional, Set
 
-from ..errors import EdgesrError
-from ..frames import BadFrame, Pacer, Size, Source
-from ..live import Feed, LiveSource
-from ..sources import LIVE_SIZE, SLIDESHOW_FPS, open_source
+from ..common.errors import EdgesrError
+from ..common.sizes import DEFAULT_SIZE, Size
+from ..media.frames import BadFrame, Pacer, Source
+from ..media.live import Feed, LiveSource
+from ..media.locations import Location
+from ..media.sources import SLIDESHOW_FPS, open_source
 
 log = logging.getLogger(__name__)
 
 
-def open_as_live(spec: str, size: Optional[Size], live_size: Optional[Size]) -> Source:
+def open_as_live(where: Location, size: Optional[Size], live_size: Optional[Size]) -> Source:
     """Open any source as a live one. A file plays over and over at its own rate."""
-    source = open_source(spec, size, live_size)
+    source = open_source(where, size, live_size)
     if source.live:
         return source
 
@@ -23,9 +25,9 @@ def open_as_live(spec: str, size: Optional[Size], live_size: Optional[Size]) -> 
         while True:
             with current:
                 yield from _paced(current, pacer, reported)
-            current = open_source(spec, size)
+            current = open_source(where, size)
 
-    return LiveSource(source.name, play, size or live_size or LIVE_SIZE)
+    return LiveSource(source.name, play, size or live_size or DEFAULT_SIZE)
 
 
 def _paced(source: Source, pacer: Pacer, reported: Set[str]) -> Feed:

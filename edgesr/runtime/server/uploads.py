@@ -6,9 +6,11 @@ from typing import BinaryIO, Optional
 
 from werkzeug.exceptions import ServiceUnavailable
 
-from ..frames import Size, shrink_picture
-from ..pictures import decode_picture, encode_picture
-from ..restorer import Restorer
+from ..common.sizes import Size
+from ..inference.restorer import Restorer
+from ..media.frames import shrink_picture
+from ..media.pictures import decode_picture, encode_picture
+from ..streaming.restoring import restore_picture
 
 MAX_UPLOAD_PIXELS = 13_000_000
 """4K video, or a phone's 12 megapixel photo."""
@@ -37,5 +39,5 @@ class Uploads:
             picture = shrink_picture(picture, self._box)
             if picture.bgr.size // 3 * self._restorer.bundle.scale**2 > LARGE_OUTPUT_PIXELS:
                 held.enter_context(self._large)
-            pixels = self._restorer.restore_picture(picture)
+            pixels = restore_picture(self._restorer, picture)
             return encode_picture(pixels, f"restored{suffix}", picture.profile)

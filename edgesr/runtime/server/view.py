@@ -7,7 +7,7 @@ from typing import Optional, Tuple
 import cv2
 import numpy as np
 
-from ..frames import Frame, Sink
+from ..media.frames import Frame, Sink
 
 JPEG_QUALITY = 88
 STALE_S = 5.0

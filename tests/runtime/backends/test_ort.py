@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 
 from edgesr.runtime.backends import NonFiniteOutput, open_backend, ort
 from edgesr.runtime.backends.convert import all_finite, picture_to_tensor, tensor_to_picture
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 from tests.runtime.bundles import CODEC_GAIN, noise_picture, tiny_casr, tiny_codec
 
 SIDES = st.integers(1, 9)

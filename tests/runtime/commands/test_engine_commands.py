@@ -8,12 +8,12 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from edgesr.runtime.bundle import read_bundle
 from edgesr.runtime.commands import run_app
 from edgesr.runtime.commands.bench import bench
 from edgesr.runtime.commands.build import build
 from edgesr.runtime.commands.doctor import doctor
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.foreign import read_bundle
 from tests.runtime.bundles import edit_manifest, tiny_casr, tiny_codec
 from tests.runtime.machines import NANO
 

@@ -12,12 +12,12 @@ import pytest
 from PIL import Image, ImageCms
 
 from edgesr.export import zipapp
-from edgesr.runtime.bundle import read_bundle
-from edgesr.runtime.datagrams import split_frame
-from edgesr.runtime.pictures import read_picture, write_picture
-from tests.runtime import streaming
+from edgesr.runtime.inference.foreign import read_bundle
+from edgesr.runtime.media.datagrams import split_frame
+from edgesr.runtime.media.pictures import read_picture, write_picture
+from tests.runtime import support
 from tests.runtime.bundles import node, save_onnx, tiny_casr
-from tests.runtime.streaming import (
+from tests.runtime.support import (
     PASSWORD,
     background,
     command_line,
@@ -31,7 +31,7 @@ from tests.runtime.streaming import (
     write_video,
 )
 
-PYTHON_36 = streaming.ROOT / ".cache/python36/bin/python"
+PYTHON_36 = support.ROOT / ".cache/python36/bin/python"
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_a_folder_of_real_files_keeps_names_and_carries_on_past_bad_ones(tmp_pat
     Image.new("CMYK", (8, 6), (255, 0, 0, 0)).save(tmp_path / "in/cyan.jpg")
     (tmp_path / "in/Thumbs.db").write_text("stray")
     (tmp_path / "in/b-cut.png").write_bytes((tmp_path / "in/a.png").read_bytes()[:900])
-    (tmp_path / "in/b-huge.png").write_bytes(streaming.png_claiming(30000, 30000))
+    (tmp_path / "in/b-huge.png").write_bytes(support.png_claiming(30000, 30000))
 
     result = edgesr("run", model, tmp_path / "in", "--out", tmp_path / "out", "--json")
     report = json.loads(result.stdout)
@@ -123,7 +123,7 @@ def test_a_full_disk_is_reported_and_leaves_the_old_video(tmp_path, model, name)
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
-    options = {"env": {**streaming.ENVIRONMENT, "PYTHONDONTWRITEBYTECODE": "1"}}
+    options = {"env": {**support.ENVIRONMENT, "PYTHONDONTWRITEBYTECODE": "1"}}
     result = edgesr("run", model, clip, "--out", tmp_path / name, preexec_fn=fill_disk, **options)
     assert result.returncode == 1 and "Free some disk space" in result.stderr
     assert (tmp_path / name).read_text() == "old" and not list(tmp_path.glob(".*"))
@@ -147,7 +147,7 @@ def test_a_signal_leaves_a_playable_recording_that_is_not_overwritten(tmp_path, 
         wait_until(send_until_recording, "the recording to start")
         process.send_signal(number)
         process.send_signal(number)
-        assert process.wait(streaming.DEADLINE_S) == 0
+        assert process.wait(support.DEADLINE_S) == 0
     frames, _ = read_video(out)
     assert (
         len(frames) >= 12 and f"Frames restored: {len(frames)} " in (tmp_path / "log").read_text()
@@ -160,7 +160,7 @@ def test_an_interrupted_file_says_so_in_its_status(tmp_path, model):
     with background(command_line("run", model, clip, "--out", out), tmp_path / "log") as process:
         wait_until(lambda: list(tmp_path.glob(".out*")), "the first frame")
         process.send_signal(signal.SIGINT)
-        assert process.wait(streaming.DEADLINE_S) == 130
+        assert process.wait(support.DEADLINE_S) == 130
     assert 0 < len(read_video(out)[0]) < 3000
 
 
@@ -171,17 +171,17 @@ def test_rtsp_carries_on_after_its_server_restarts(tmp_path, model):
         return sorted(out.glob("[0-9]*.png"))
 
     with ExitStack() as stack:
-        with streaming.rtsp_camera(tmp_path, port) as address:
+        with support.rtsp_camera(tmp_path, port) as address:
             refused = edgesr("run", model, address.replace(PASSWORD, "wrong-word"), "--out", out)
             arguments = command_line("run", model, address, "--out", out, "--json")
             process = stack.enter_context(background(arguments, log))
             wait_until(written, "a frame")
         wait_until(lambda: "Reconnecting" in log.read_text(), "the loss to be noticed")
         before = len(written())
-        with streaming.rtsp_camera(tmp_path, port):
+        with support.rtsp_camera(tmp_path, port):
             wait_until(lambda: len(written()) > before + 3, "frames after the restart")
             process.terminate()
-            assert process.wait(streaming.DEADLINE_S) == 0
+            assert process.wait(support.DEADLINE_S) == 0
     text, last = log.read_text(), cv2.imread(str(written()[-1]))
     assert '"reconnects": 1' in text and "from 640x360 to 64x36" in text and "tiles" not in text
     assert last.shape == (72, 128, 3) and last[36, 64].tolist() == pytest.approx(
@@ -205,7 +205,7 @@ def test_the_nanos_python_and_pillow_write_the_same_files(tmp_path, model):
     arguments = ["run", model, tmp_path / "in", "--out"]
     edgesr(*arguments, tmp_path / "here")
     nano = [PYTHON_36, model / "edgesr.pyz", *arguments, tmp_path / "nano", "--threads", "1"]
-    subprocess.run(nano, env={}, check=True, timeout=streaming.DEADLINE_S)
+    subprocess.run(nano, env={}, check=True, timeout=support.DEADLINE_S)
     for name in os.listdir(tmp_path / "in"):
         here, there = (read_picture(tmp_path / folder / name) for folder in ("here", "nano"))
         assert (here.bgr.shape, here.profile) == (there.bgr.shape, there.profile)

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 import pytest
 
-from edgesr.runtime.datagrams import Assembler
-from edgesr.runtime.pictures import read_bgr, write_picture
+from edgesr.runtime.media.datagrams import Assembler
+from edgesr.runtime.media.pictures import read_bgr, write_picture
 from tests.runtime.bundles import tiny_casr
 from tests.runtime.radio.air import disturb
 from tests.runtime.radio.blind import blind_codec, psnr
-from tests.runtime.streaming import (
+from tests.runtime.support import (
     DEADLINE_S,
     PASSWORD,
     ROOT,

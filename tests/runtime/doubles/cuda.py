@@ -154,6 +154,10 @@ def make_pycuda(machine):
         assert array.flags.c_contiguous
         return array.reshape(-1).view(np.uint8)
 
+    def memcpy_dtod_async(target, source, size, stream):
+        queue_copy(machine.view(target)[:size], machine.view(source)[:size], stream)
+        machine.copied_bytes -= size  # It does not cross to the host.
+
     def memset_d32_async(target, value, count, stream):
         queue_copy(machine.view(target), host_bytes(np.full(count, value, np.uint32)), stream)
 
@@ -183,6 +187,7 @@ def make_pycuda(machine):
         Device=device,
         Stream=Stream,
         mem_alloc=Allocation,
+        memcpy_dtod_async=memcpy_dtod_async,
         memset_d32_async=memset_d32_async,
         memcpy_htod_async=lambda to, a, stream: queue_copy(machine.view(to), host_bytes(a), stream),
         memcpy_dtoh_async=lambda a, of, stream: queue_copy(host_bytes(a), machine.view(of), stream),

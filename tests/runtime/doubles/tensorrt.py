@@ -151,13 +151,15 @@ def make_builder(machine, version, release):
         if "build" in machine.faults:
             return None
         fp16, model = "FP16" in settings.flags, graph.model
+        results = [port.name for port in open_session(model).get_outputs()]
         if fp16 and onnx:
             watched = onnx.load_from_string(model)
             for layer in graph.layers[:-1]:
-                if layer.name not in pinned:
+                if layer.name not in pinned and layer.get_output(0).name not in results:
                     watched.graph.output.add().name = layer.get_output(0).name
             model = watched.SerializeToString()
         header = {"stamp": stamp.decode(), "fp16": fp16, "wrong": "wrong" in machine.faults}
+        header["outputs"] = len(results)
         return memoryview(json.dumps(header).encode() + b"\n" + model)
 
     return strict(
@@ -176,18 +178,19 @@ def make_engine(machine, version, release, plan):
         machine.faults.remove("deserialize_once")
         return None
     header, session = json.loads(header), open_session(model)
-    result, source = ports = session.get_outputs()[0], session.get_inputs()[0]  # Output first.
+    results, sources = session.get_outputs()[: header["outputs"]], session.get_inputs()
+    ports = results + sources  # Not the file's order.
     by_name = {port.name: port for port in ports}
 
     def enqueue(addresses, stream):
         def compute():
-            tensor = machine.view(addresses[source.name], np.float32).reshape(source.shape)
-            output, *inner = session.run(None, {source.name: tensor})
-            if header["fp16"]:
-                overflow = any(np.abs(values).max() > 65504 for values in inner)
-                output = output.astype(np.float16) * (np.nan if overflow else 1)
-            output = output[:, ::-1] if header["wrong"] else output
-            machine.view(addresses[result.name], np.float32)[:] = output.ravel()
+            views = {port.name: machine.view(addresses[port.name], np.float32) for port in ports}
+            outputs = session.run(None, {p.name: views[p.name].reshape(p.shape) for p in sources})
+            overflow = any(np.abs(values).max() > 65504 for values in outputs[len(results) :])
+            for port, output in zip(results, outputs[: len(results)]):  # noqa: B905
+                if header["fp16"]:
+                    output = output.astype(np.float16) * (np.nan if overflow else 1)
+                views[port.name][:] = (output[:, ::-1] if header["wrong"] else output).ravel()
 
         machine.need_context()
         machine.streams[stream].append(compute)
@@ -217,14 +220,14 @@ def make_engine(machine, version, release, plan):
         ),
         **when(
             release < (10, 0),
-            num_bindings=2,
+            num_bindings=len(ports),
             get_binding_name=lambda index: ports[index].name,
             get_binding_shape=lambda index: ports[index].shape,
             get_binding_dtype=lambda index: DTYPES[ports[index].type],
         ),
         **when(
             release >= (8, 5),
-            num_io_tensors=2,
+            num_io_tensors=len(ports),
             get_tensor_name=lambda index: ports[index].name,
             get_tensor_shape=lambda name: by_name[name].shape,
             get_tensor_dtype=lambda name: DTYPES[by_name[name].type],

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from edgesr.runtime.bundle import read_bundle
+from edgesr.runtime.inference.foreign import read_bundle
 from tests.runtime.bundles import edit_manifest, node, save_onnx, tiny_codec
 
 CHANNELS = 16  # 2x2 pixels in three colours, and four constants

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgesr.runtime.limits import MAX_SIDE
+from edgesr.runtime.common.limits import MAX_SIDE
 from edgesr.runtime.radio.header import SYMBOLS, Header, decode_header, encode_header
 from tests.runtime.radio.air import gaussian
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgesr.runtime.errors import EdgesrError
+from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.radio.header import Header, model_tag
-from edgesr.runtime.radio.layout import beacon_of
+from edgesr.runtime.radio.layout import preamble_of
 from edgesr.runtime.radio.reader import FrameReader
 from tests.runtime.radio.air import (
     MODEL_ID,
@@ -111,7 +111,7 @@ def test_phase_noise_is_tracked(random):
 
 
 @pytest.mark.parametrize("filler", [0, np.nan, np.inf, 1e30])
-def test_filled_in_packets_are_erased_exactly_even_with_the_first_beacon(random, filler):
+def test_filled_in_packets_are_erased_exactly_even_with_the_first_preamble(random, filler):
     symbols, samples = transmit(random)
     lost = lost_packets(random, len(samples), 184, 0.1)
     lost[:300] = True
@@ -209,7 +209,7 @@ def test_a_stranger_is_refused_at_first_and_skipped_once_the_link_works(random, 
 
 def test_a_claimed_size_is_not_allocated():
     def claiming(*size):
-        return np.pad(beacon_of(Header(*size, model_tag(MODEL_ID))), 1000)
+        return np.pad(preamble_of(Header(*size, model_tag(MODEL_ID))), 1000)
 
     tracemalloc.start()
     try:

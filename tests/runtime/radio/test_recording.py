@@ -7,10 +7,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.radio.codec import Codec
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.codec import Codec
 from edgesr.runtime.radio.receiving import RecordingSource
 from edgesr.runtime.radio.recording import Contents, describe, read_recording, write_recording
+from edgesr.runtime.radio.weights import Decoders
 from tests.runtime.radio.blind import blind_codec
 
 CONTENTS = Contents("some-codec", "0123456789abcdef", (3, 2), 1, 5, 12.5, "a b.png")
@@ -99,6 +100,6 @@ def test_any_metadata_is_read_or_refused(meta, fields):
 def test_the_stored_version_1_recording_still_decodes(tmp_path):
     expected = (np.arange(8 * 12 * 3).reshape(8, 12, 3) * 7 % 256).astype(np.uint8)
     with Codec(blind_codec(tmp_path, model_id="0123456789abcdef"), threads=1) as codec:
-        frame = RecordingSource(STORED, codec, 1).read()
+        frame = RecordingSource(STORED, Decoders(codec), 1).read()
         np.testing.assert_array_equal(codec.decode(frame.data.symbols, frame.data.size), expected)
     assert frame.name == "recording-v1.png"

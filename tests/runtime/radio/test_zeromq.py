@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import zmq
 
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.radio.codec import Codec
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.codec import Codec
 from edgesr.runtime.radio.receiving import StreamSource
+from edgesr.runtime.radio.weights import Decoders
 from edgesr.runtime.radio.zeromq import Listener, Transmitter
 from tests.runtime.radio.air import MODEL_ID, count_of, transmit
 from tests.runtime.radio.blind import blind_codec
-from tests.runtime.streaming import DEADLINE_S, free_port, wait_until
+from tests.runtime.support import DEADLINE_S, free_port, wait_until
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def peer(address):
 def codec(tmp_path):
     codec = Codec(blind_codec(tmp_path, model_id=MODEL_ID))
     codec.count = count_of
-    return codec
+    return Decoders(codec)
 
 
 def test_a_plain_subscriber_that_comes_late_gets_every_sample_and_nothing_else(address):

@@ -12,19 +12,20 @@ import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from edgesr.runtime.errors import EdgesrError
-from edgesr.runtime.frames import Frame, Source
-from edgesr.runtime.limits import MAX_UPLOAD_BYTES
-from edgesr.runtime.loop import Tally
-from edgesr.runtime.pictures import encode_picture
-from edgesr.runtime.restorer import Restorer
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.limits import MAX_UPLOAD_BYTES
+from edgesr.runtime.inference.restorer import Restorer
+from edgesr.runtime.media.frames import Frame, Source
+from edgesr.runtime.media.locations import parse_source
+from edgesr.runtime.media.pictures import encode_picture
 from edgesr.runtime.server import view
 from edgesr.runtime.server.access import check_exposure
 from edgesr.runtime.server.app import Service
 from edgesr.runtime.server.listener import listen
 from edgesr.runtime.server.replay import open_as_live
+from edgesr.runtime.streaming.loop import Tally
 from tests.runtime.bundles import tiny_casr
-from tests.runtime.streaming import (
+from tests.runtime.support import (
     DEADLINE_S,
     decoded,
     enlarged,
@@ -121,12 +122,12 @@ def test_nan_is_a_server_error_and_not_a_black_picture(start):
 def test_a_full_queue_refuses_at_once_and_health_still_answers(start, monkeypatch):
     server, release, inside = start(queue=2), threading.Event(), []
 
-    def held(picture):
+    def held(bgr, *_, **__):
         inside.append(1)
         release.wait(DEADLINE_S)
-        return picture.bgr
+        return bgr
 
-    monkeypatch.setattr(server.restorer, "restore_picture", held)
+    monkeypatch.setattr(server.restorer, "restore_with_alpha", held)
     with ThreadPoolExecutor(2) as pool:
         waiting = [pool.submit(server.ask, "/restore", PNG) for _ in range(2)]
         wait_until(lambda: len(inside) == 2, "the queue to fill")
@@ -207,10 +208,10 @@ def test_a_stuck_viewer_holds_no_frame_up_and_others_get_the_newest(start, monke
 
 def test_a_file_plays_round_and_round(tmp_path):
     clip = write_video(tmp_path / "a.avi", frames=3, fps=100)
-    with open_as_live(str(clip), None, (24, 24)) as source:
+    with open_as_live(parse_source(str(clip)), None, (24, 24)) as source:
         wait_until(lambda: int(source.read().name[:6]) > 7, "a third round")
         assert source.read().data.shape == (16, 24, 3) and source.reconnects == 0
     (tmp_path / "bad.png").touch()
-    source = open_as_live(str(tmp_path / "bad.png"), None, None)
+    source = open_as_live(parse_source(str(tmp_path / "bad.png")), None, None)
     with source, pytest.raises(EdgesrError, match="no readable frame"):
         source.read()

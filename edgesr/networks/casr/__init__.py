@@ -1,0 +1,1 @@
+"""CASR-Net, which restores and upscales a picture that the link damaged."""

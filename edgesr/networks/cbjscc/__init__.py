@@ -1,0 +1,1 @@
+"""CBJSCC, which turns a picture into radio symbols and back."""

@@ -1,0 +1,93 @@
+"""CBJSCC: pictures to radio symbols and back, with neither side told the SNR.
+
+Pictures are [batch, 3, H, W] RGB in 0..1. Symbols are [batch, C, H/stride, W/stride], rounded
+up: channels 2k and 2k+1 are the I and Q of one complex symbol.
+"""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from edgesr.networks.cbjscc.blocks import IRAB, MixBlock, PowerNorm
+from edgesr.networks.cbjscc.config import CBJSCCConfig
+from edgesr.networks.cbjscc.edge import BLOCK, EdgeDecoder, EdgeEncoder
+from edgesr.networks.layers import conv
+from edgesr.networks.registry import CodecNetwork, register
+
+
+class PaperEncoder(nn.Module):
+    def __init__(self, n: int, t: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            conv(3, n, 5, stride=2),
+            *(IRAB(n, 2 * n) for _ in range(2)),
+            conv(n, n, 5, stride=2),
+            *(IRAB(n, 4 * n) for _ in range(2)),
+        )
+        self.narrow = IRAB(n, t, t)
+        self.mix = MixBlock(t)
+        self.power = PowerNorm()
+
+    def forward(self, picture: Tensor) -> Tensor:
+        return self.power(self.mix(self.narrow(self.layers(picture - 0.5))))
+
+    def fixed_layers(self) -> list[nn.Module]:
+        return [self.narrow.out]
+
+
+class PaperDecoder(nn.Module):
+    def __init__(self, n: int, t: int) -> None:
+        super().__init__()
+        self.mix = MixBlock(t)
+        self.widen = IRAB(t, 4 * n, n)
+        self.layers = nn.Sequential(
+            *(IRAB(n, 4 * n) for _ in range(2)),
+            nn.ConvTranspose2d(n, n, 5, 2, 2, 1),
+            *(IRAB(n, 2 * n) for _ in range(2)),
+        )
+        self.out = nn.ConvTranspose2d(n, 3, 5, 2, 2, 1)
+
+    def forward(self, symbols: Tensor) -> Tensor:
+        return self.out(self.layers(self.widen(self.mix(symbols)))) + 0.5
+
+    def fixed_layers(self) -> list[nn.Module]:
+        return [self.widen.narrow, self.out]
+
+
+@register
+class CBJSCC(CodecNetwork):
+    config_type = CBJSCCConfig
+    fp32_scopes = ("gdn_in", "gdn_out", "power")  # they square their inputs
+
+    def __init__(self, config: CBJSCCConfig) -> None:
+        super().__init__(config)
+        self.stride = BLOCK if config.stages else 4
+        self.symbol_channels = config.ratio_96ths * self.stride**2 // 16
+        self.pilot = bool(config.stages)
+        self.encoder: PaperEncoder | EdgeEncoder
+        self.decoder: PaperDecoder | EdgeDecoder
+        if config.stages:
+            self.encoder = EdgeEncoder(config.stages, self.symbol_channels)
+            self.decoder = EdgeDecoder(config.stages, self.symbol_channels)
+        else:
+            assert config.width is not None
+            self.encoder = PaperEncoder(config.width, self.symbol_channels)
+            self.decoder = PaperDecoder(config.width, self.symbol_channels)
+
+    def encode(self, picture: Tensor) -> Tensor:
+        height, width = picture.shape[2:]
+        # Written without a remainder, which TensorRT 8.2 lacks.
+        right, below = (
+            (n + self.stride - 1) // self.stride * self.stride - n for n in (width, height)
+        )
+        return self.encoder(F.pad(picture, [0, right, 0, below], "replicate"))
+
+    def decode(self, symbols: Tensor) -> Tensor:
+        return self.decoder(symbols)
+
+    def forward(self, picture: Tensor) -> Tensor:
+        """Through a perfect channel."""
+        decoded = self.decode(self.encode(picture))
+        return decoded[:, :, : picture.shape[2], : picture.shape[3]].clamp(0, 1)
+
+    def fixed_layers(self) -> list[nn.Module]:
+        return [*self.encoder.fixed_layers(), *self.decoder.fixed_layers()]

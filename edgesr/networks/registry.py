@@ -1,0 +1,89 @@
+"""What a network tells the toolkit about itself, and the list of those that have."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, SerializeAsAny
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from edgesr.networks.config import NetworkConfig
+from edgesr.runtime.bundle import CODEC, RESTORATION, Port
+
+
+class Network(nn.Module):
+    """Built from its config alone. Subclass the base class of its task, and `register` it."""
+
+    config_type: ClassVar[type[NetworkConfig]]
+    task: ClassVar[str]
+    fp32_scopes: ClassVar[tuple[str, ...]] = ()
+    """Names of the submodules that would overflow in FP16."""
+    config: Any
+    scale = 1
+    """Of the output picture against the input."""
+    stride = 1
+    """The coarsest one."""
+
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
+
+    def fixed_layers(self) -> list[nn.Module]:
+        """Layers whose output width is part of an interface, and is never pruned."""
+        raise NotImplementedError
+
+    def adapted(self, config: NetworkConfig) -> "Network | None":
+        """The network of `config` with these weights, for `--init`. None if they do not fit."""
+        return self if config == self.config else None
+
+
+class RestorationNetwork(Network):
+    """From [batch, 3, H, W] RGB in 0..1, of any size, to the same at `scale` times the size.
+
+    `forward` takes the picture and then `extra_inputs`, and gives the picture. If some of those are
+    state, it gives a tuple: the picture, and then their next values.
+    """
+
+    task = RESTORATION
+    extra_inputs: tuple[Port, ...] = ()
+
+    def subpixels(self, picture: Tensor) -> tuple[Tensor, Tensor | None]:
+        """For training: the output before its pixel shuffle, and any embedding to distill."""
+        return F.pixel_unshuffle(self(picture), self.scale), None
+
+
+class CodecNetwork(Network):
+    """From pictures to symbols, [batch, symbol_channels, H / stride, W / stride], and back."""
+
+    task = CODEC
+    symbol_channels: int
+    pilot = False
+    """Whether the last channel has a fixed mean until the power is normalised."""
+
+    def encode(self, picture: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def decode(self, symbols: Tensor) -> Tensor:
+        """The picture, rounded up to whole strides and not yet clipped to 0..1."""
+        raise NotImplementedError
+
+
+NETWORKS: dict[str, type[Network]] = {}
+"""By family."""
+
+
+def register[N: type[Network]](network: N) -> N:
+    NETWORKS[network.config_type.model_fields["family"].default] = network
+    return network
+
+
+def _of_its_family(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    if (family := str(table.get("family"))) not in NETWORKS:
+        problem = f"cannot be {family!r}" if "family" in table else "is missing"
+        choices = " or ".join(f'"{name}"' for name in NETWORKS)
+        raise ValueError(f"network.family {problem}. Set it to {choices}")
+    return NETWORKS[family].config_type.model_validate(table)
+
+
+AnyNetworkConfig = Annotated[SerializeAsAny[NetworkConfig], BeforeValidator(_of_its_family)]

@@ -1,0 +1,223 @@
+"""TensorRT through pycuda. Pictures cross to the GPU as 8-bit BGR and are converted there.
+
+Host arrays are ordinary memory. Page-locked memory is uncached on the Nano, where reading it
+back costs several times the copy that it saves.
+"""
+
+import pkgutil
+from typing import Any, Dict, Optional, Tuple
+
+import numpy as np
+
+from ...bundle import Graph, Port
+from ...common.errors import EdgesrError
+from ..base import Arrays, Backend, Lap, State, no_lap
+from ..convert import all_finite
+from .gpu import CUDA_BIN, Gpu, find_nvcc, import_gpu_module, tensorrt_logger
+
+THREADS_PER_BLOCK = 256
+NON_FINITE = ("", "flag")
+
+
+class EngineRejected(EdgesrError):
+    """TensorRT cannot load these bytes, or they are not an engine for this graph."""
+
+
+class TrtBackend(Backend):
+    """Runs `plan`, a serialized engine for `graph`. `precision` is only for the description."""
+
+    kind = "tensorrt"
+
+    def __init__(self, trt: Any, graph: Graph, plan: bytes, precision: str) -> None:
+        super().__init__(graph)
+        self._gpu = Gpu()
+        self._closed = False
+        self._ports = graph.inputs + graph.outputs
+        self._buffers: Dict[Any, Any] = {}
+        """By a port's name; (name, "bgr") for its 8-bit form; (name, id) for a stream's state."""
+        self.description = f"TensorRT {trt.__version__} {precision} on {self._gpu.name}"
+        try:
+            with self._gpu.current():
+                self._allocate()
+                self._load(trt, plan)
+                self._compile_kernels()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        with self._gpu.current():
+            # In this order, and while the context is current: each depends on the next.
+            self._execution: Any = None
+            self._engine: Any = None
+            self._runtime: Any = None
+            self._kernels: Dict[str, Any] = {}
+            self._stream: Any = None
+            while self._buffers:
+                self._buffers.popitem()[1].free()
+        self._gpu.close()
+
+    def _allocate(self) -> None:
+        cuda = self._gpu.cuda
+        self._stream = cuda.Stream()
+        self._buffers[NON_FINITE] = cuda.mem_alloc(4)
+        for port in self._ports:
+            self._buffers[port.name] = cuda.mem_alloc(4 * _values(port))
+            if port.is_picture:
+                self._buffers[port.name, "bgr"] = cuda.mem_alloc(_values(port))
+
+    def _load(self, trt: Any, plan: bytes) -> None:
+        self._runtime = trt.Runtime(tensorrt_logger(trt))
+        self._engine = self._runtime.deserialize_cuda_engine(plan)
+        if self._engine is None:
+            raise EngineRejected(f"TensorRT cannot load the engine for {self.graph.onnx}.")
+        tensors = _tensors_of(self._engine)
+        expected = {port.name: (port.shape, trt.float32) for port in self._ports}
+        if tensors != expected:
+            raise EngineRejected(
+                f"The engine for {self.graph.onnx} has the inputs and outputs {tensors}, "
+                f"not {expected}. Pass --backend cuda or --backend cpu."
+            )
+        self._execution = self._engine.create_execution_context()
+        if self._execution is None:
+            raise EdgesrError(
+                f"There is not enough GPU memory for {self.graph.onnx}. "
+                "Close other programs, or export a smaller --size."
+            )
+        addresses = {port.name: int(self._buffers[port.name]) for port in self._ports}
+        self._bindings = [addresses[name] for name in tensors]  # in the engine's order
+        self._by_name = hasattr(self._execution, "execute_async_v3")
+        if self._by_name and not all(
+            self._execution.set_tensor_address(*binding) for binding in addresses.items()
+        ):
+            raise EngineRejected(f"TensorRT refused the buffers for {self.graph.onnx}.")
+
+    def _compile_kernels(self) -> None:
+        nvcc = find_nvcc()
+        if nvcc is None:
+            raise EdgesrError(
+                f"nvcc is neither on PATH nor in {CUDA_BIN}, and the picture kernels need it. "
+                "Install the CUDA toolkit (on a Jetson: `sudo apt install nvidia-jetpack`)."
+            )
+        source = (pkgutil.get_data(__name__, "convert.cu") or b"").decode()
+        module = import_gpu_module("pycuda.compiler").SourceModule(source, nvcc=nvcc)
+        self._kernels = {
+            name: module.get_function(name) for name in ("picture_to_tensor", "tensor_to_picture")
+        }
+
+    def reset(self, state: State) -> None:
+        with self._gpu.current():
+            while state:
+                self._buffers.pop(state.popitem()[1]).free()
+
+    def _run(self, inputs: Arrays, state: Optional[State], raw: bool, lap: Lap) -> Arrays:
+        cuda, buffers = self._gpu.cuda, self._buffers
+        converted = [] if raw else [port for port in self._ports if port.is_picture]
+        results = {port.name: _empty(port, port in converted) for port in self._results}
+        inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
+        non_finite = np.zeros(1, np.int32)
+
+        def host_side(port: Port) -> Any:
+            return buffers[(port.name, "bgr") if port in converted else port.name]
+
+        def done(stage: str) -> None:
+            if lap is not no_lap:  # Work is only queued until the stream is synchronised.
+                self._stream.synchronize()
+                lap(stage)
+
+        with self._gpu.current():
+            for port in self.graph.inputs:
+                if port.name in inputs:
+                    cuda.memcpy_htod_async(host_side(port), inputs[port.name], self._stream)
+                elif state and port.name in state:
+                    self._copy(port, port.name, state[port.name])
+                else:
+                    cuda.memset_d32_async(buffers[port.name], 0, _values(port), self._stream)
+            done("copy_in")
+            for port in converted:
+                if port.name in inputs:
+                    self._launch("picture_to_tensor", port, (port.name, "bgr"), port.name)
+            done("prepare")
+            self._enqueue()
+            if state is not None:
+                self._keep(state)
+            done("compute")
+            pictures = [port for port in self._results if port in converted]
+            if pictures:
+                cuda.memset_d32_async(buffers[NON_FINITE], 0, 1, self._stream)
+                for port in pictures:
+                    self._launch(
+                        "tensor_to_picture", port, port.name, (port.name, "bgr"), NON_FINITE
+                    )
+                done("finish")
+                cuda.memcpy_dtoh_async(non_finite, buffers[NON_FINITE], self._stream)
+            for port in self._results:
+                cuda.memcpy_dtoh_async(results[port.name], host_side(port), self._stream)
+            self._stream.synchronize()
+            lap("copy_out")
+        tensors = [results[port.name] for port in self._results if port not in converted]
+        if non_finite[0] or not all(map(all_finite, tensors)):
+            raise self._non_finite()
+        lap("finish")
+        return results
+
+    def _keep(self, state: State) -> None:
+        """Store the new state for its stream, without its leaving the GPU."""
+        for port in self.graph.inputs:
+            if port.state_from:
+                key = state.setdefault(port.name, (port.name, id(state)))
+                if key not in self._buffers:
+                    self._buffers[key] = self._gpu.cuda.mem_alloc(4 * _values(port))
+                self._copy(port, key, port.state_from)
+
+    def _copy(self, port: Port, target: Any, source: Any) -> None:
+        self._gpu.cuda.memcpy_dtod_async(
+            self._buffers[target], self._buffers[source], 4 * _values(port), self._stream
+        )
+
+    def _launch(self, kernel: str, port: Port, *buffers: Any) -> None:
+        pixels = _values(port) // 3
+        self._kernels[kernel](
+            *(self._buffers[name] for name in buffers),
+            np.int32(pixels),
+            block=(THREADS_PER_BLOCK, 1, 1),
+            grid=(-(-pixels // THREADS_PER_BLOCK), 1),
+            stream=self._stream,
+        )
+
+    def _enqueue(self) -> None:
+        if self._by_name:
+            queued = self._execution.execute_async_v3(self._stream.handle)
+        else:
+            queued = self._execution.execute_async_v2(self._bindings, self._stream.handle)
+        if not queued:
+            raise EdgesrError(
+                f"TensorRT failed to run {self.graph.onnx}; its own message is above. "
+                "Try `build --force`."
+            )
+
+
+def _values(port: Port) -> int:
+    return int(np.prod(np.array(port.shape)))
+
+
+def _empty(port: Port, as_picture: bool) -> np.ndarray:
+    shape: Any = port.shape
+    return np.empty((*shape[2:], 3), np.uint8) if as_picture else np.empty(shape, np.float32)
+
+
+def _tensors_of(engine: Any) -> Dict[str, Tuple[Tuple[int, ...], Any]]:
+    """Shape and type by name, in the engine's order."""
+    if hasattr(engine, "num_io_tensors"):
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        return {n: (tuple(engine.get_tensor_shape(n)), engine.get_tensor_dtype(n)) for n in names}
+    return {
+        engine.get_binding_name(i): (
+            tuple(engine.get_binding_shape(i)),
+            engine.get_binding_dtype(i),
+        )
+        for i in range(engine.num_bindings)
+    }

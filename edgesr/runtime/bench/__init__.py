@@ -1,0 +1,1 @@
+"""Timing, telemetry, budgets and `doctor`."""

@@ -1,0 +1,215 @@
+"""Timing a bundle: the whole frame, each stage, and a second model beside it."""
+
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from typing import Any, Dict, List, Optional, Sequence
+
+import numpy as np
+
+from ..backends import STAGES, Backend, State, open_backend
+from ..backends.base import Lap, no_lap
+from ..bundle import Bundle, Graph, Locate
+from ..common.errors import EdgesrError
+from ..common.limits import check_size, check_tensor
+from ..common.sizes import DEFAULT_SIZE, Size
+from .budget import judge, require_checkable
+from .estimate import estimate_nano_ms
+from .telemetry import PowerMeter, describe_board, peak_memory_mb
+
+WARMUP_FRAMES = 10
+Report = Dict[str, Any]
+
+
+class Trial:
+    """One open graph, its input, and the times that it has taken, in seconds."""
+
+    def __init__(self, backend: Backend, example: np.ndarray) -> None:
+        self.backend, self.example = backend, example
+        self._state: State = {}
+        self.whole: List[float] = []
+        self.stages: Dict[str, List[float]] = defaultdict(list)
+        self.watts: Optional[float] = None
+        # Timing a queue stage by stage stalls it, so there the stages get frames of their own.
+        self.queues_work = backend.kind == "tensorrt"
+
+    def infer(self, lap: Lap = no_lap) -> None:
+        self.backend.infer(self.example, state=self._state, lap=lap)
+
+    def time_frame(self) -> None:
+        if self.queues_work:
+            start = time.perf_counter()
+            self.infer()
+            self.whole.append(time.perf_counter() - start)
+        else:
+            self.whole.append(self.time_stages())
+
+    def time_stages(self) -> float:
+        """Record one frame's stages, and return its whole time."""
+        marks = [("", time.perf_counter())]
+        self.infer(lambda stage: marks.append((stage, time.perf_counter())))
+        whole = time.perf_counter() - marks[0][1]
+        spent: Dict[str, float] = defaultdict(float)
+        for (_, start), (stage, end) in zip(marks, marks[1:]):
+            spent[stage] += end - start
+        for stage, seconds in spent.items():
+            self.stages[stage].append(seconds)
+        return whole
+
+    def report(self) -> Report:
+        graph, whole = self.backend.graph, summarise(self.whole)
+        estimate = None
+        if graph.macs is not None and graph.traffic_bytes is not None:
+            estimate = list(estimate_nano_ms(graph.macs, graph.traffic_bytes))
+        return {
+            "latency_ms": whole,
+            "fps": 1000 / whole["mean"],
+            "stages_ms": {s: summarise(self.stages[s]) for s in STAGES if s in self.stages},
+            "gmacs": None if graph.macs is None else graph.macs / 1e9,
+            "nano_estimate_ms": estimate,
+            "watts": self.watts,
+            "joules_per_frame": self.watts and self.watts * whole["mean"] / 1000,
+        }
+
+
+def summarise(seconds: Sequence[float]) -> Dict[str, float]:
+    """Percentiles and mean in milliseconds."""
+    ms = 1000 * np.array(seconds)
+    percentiles = {f"p{rank}": float(np.percentile(ms, rank)) for rank in (50, 95, 99)}
+    return {**percentiles, "mean": float(ms.mean())}
+
+
+def bench(
+    locate: Locate,
+    model: str,
+    size: Optional[Size] = None,
+    frames: int = 100,
+    vs: Optional[str] = None,
+    target: Optional[str] = None,
+    backend: str = "auto",
+    threads: Optional[int] = None,
+) -> Report:
+    """Find the models, with their costs at the size that suits both, and `measure` them."""
+    found = {name: locate(name, None) for name in (model, vs) if name is not None}
+    size = _choose_size(size, list(found.values()))
+    sized = {name: _with_costs(bundle, locate(name, size), size) for name, bundle in found.items()}
+    return measure(sized[model], size, frames, sized.get(vs or ""), target, backend, threads)
+
+
+def _choose_size(asked: Optional[Size], bundles: List[Bundle]) -> Size:
+    """A bundle or ONNX file may have a size of its own, which then holds for both models."""
+    return asked or next((bundle.size for bundle in bundles if bundle.size), DEFAULT_SIZE)
+
+
+def _with_costs(found: Bundle, counted: Bundle, size: Size) -> Bundle:
+    if found.size or counted.size in (None, size):
+        return counted
+    # It was counted at the padded size, which is what the backend will run.
+    costs = counted.graph("model")
+    graph = found.graph("model")._replace(macs=costs.macs, traffic_bytes=costs.traffic_bytes)
+    return found._replace(params=counted.params, graphs={"model": graph})
+
+
+def measure(
+    bundle: Bundle,
+    size: Optional[Size] = None,
+    frames: int = 100,
+    vs: Optional[Bundle] = None,
+    target: Optional[str] = None,
+    backend: str = "auto",
+    threads: Optional[int] = None,
+) -> Report:
+    """Time each graph from array to array. Returns the JSON of `bench`; see docs/jetson.md."""
+    bundles = [bundle, vs] if vs else [bundle]
+    size = _choose_size(size, bundles)
+    _check_request(bundles, size, frames)
+    require_checkable(bundle, target)
+
+    with ExitStack() as stack:
+        trials = [
+            {
+                name: Trial(
+                    stack.enter_context(open_backend(each, name, backend, threads)),
+                    _example(each.graph(name), size),
+                )
+                for name in each.graphs
+            }
+            for each in bundles
+        ]
+        for name in bundle.graphs:
+            _interleave([graphs[name] for graphs in trials], frames)
+        board = describe_board()  # While the clocks and temperatures are still those under load.
+
+    report, *rivals = (_model_report(*pair) for pair in zip(bundles, trials))
+    for rival in rivals:
+        rival["speedups"] = {
+            name: rival["graphs"][name]["latency_ms"]["p50"] / graph["latency_ms"]["p50"]
+            for name, graph in report["graphs"].items()
+        }
+        rival["speedup"] = min(rival["speedups"].values())
+    verdict, checks = judge(report, target) if target else (None, [])
+    return {
+        **report,
+        "size": list(size),
+        "frames": frames,
+        "peak_memory_mb": peak_memory_mb(),
+        "board": board,
+        "vs": rivals[0] if rivals else None,
+        "target": target,
+        "checks": checks,
+        "verdict": verdict,
+    }
+
+
+def _check_request(bundles: List[Bundle], size: Size, frames: int) -> None:
+    width, height = size
+    check_size(width, height, "--size")
+    if frames < 1:
+        raise EdgesrError("--frames must be at least 1.")
+    for bundle in bundles:
+        if bundle.size not in (None, (width, height)):
+            raise EdgesrError(
+                "{} takes only {}x{}, so it cannot be timed at {}x{}. "
+                "Export it at that --size.".format(bundle.name, *(bundle.size or ()), *size)
+            )
+        if bundle.graphs.keys() != bundles[0].graphs.keys():
+            raise EdgesrError("--vs: give two picture models or two codecs, not one of each.")
+        check_tensor((3, height * bundle.scale, width * bundle.scale), "--size")
+
+
+def _example(graph: Graph, size: Size) -> np.ndarray:
+    random = np.random.RandomState(0)
+    if graph.input.is_picture:
+        return random.randint(0, 256, (size[1], size[0], 3), dtype=np.uint8)
+    return random.normal(0, 0.5**0.5, graph.input.shape_at(size)).astype(np.float32)
+
+
+def _interleave(trials: List[Trial], frames: int) -> None:
+    """Take turns frame by frame, so that heat and other programs weigh on each model alike."""
+    for trial in trials:
+        for _ in range(min(WARMUP_FRAMES, frames)):
+            trial.infer()
+    with PowerMeter() as meter:
+        for _ in range(frames):
+            for trial in trials:
+                trial.time_frame()
+    if len(trials) == 1:  # The meter is too slow to tell two models apart.
+        trials[0].watts = meter.mean_watts
+    for trial in trials:
+        for _ in range(frames if trial.queues_work else 0):
+            trial.time_stages()
+
+
+def _model_report(bundle: Bundle, trials: Dict[str, Trial]) -> Report:
+    graphs = {name: trial.report() for name, trial in trials.items()}
+    # A codec's sides run on different machines, so the slower one sets its rate.
+    slowest = min(graphs.values(), key=lambda graph: graph["fps"])
+    return {
+        "model": bundle.name,
+        "family": bundle.family,
+        "params": bundle.params,
+        "backend": next(iter(trials.values())).backend.description,
+        "latency_ms": slowest["latency_ms"],
+        "fps": slowest["fps"],
+        "graphs": graphs,
+    }

@@ -1,0 +1,17 @@
+"""A bundle: the folder that `edgesr export` writes and the device runs."""
+
+from .manifest import MANIFEST, read_manifest, write_manifest
+from .schema import CODEC, COPY_AGAIN, RESTORATION, Bundle, Graph, Locate, Port
+
+__all__ = [
+    "CODEC",
+    "COPY_AGAIN",
+    "MANIFEST",
+    "RESTORATION",
+    "Bundle",
+    "Graph",
+    "Locate",
+    "Port",
+    "read_manifest",
+    "write_manifest",
+]

@@ -1,0 +1,1 @@
+"""What every part needs: errors, safe writes, limits and sizes."""

@@ -1,0 +1,1 @@
+"""Running a model on pictures of any size."""

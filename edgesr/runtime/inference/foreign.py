@@ -1,0 +1,98 @@
+"""Opening a bundle folder, or anyone's ONNX file, whose size and scale are found by trying it."""
+
+from pathlib import Path
+from typing import Any, Optional, Tuple
+
+import numpy as np
+
+from ..backends.ort import DTYPES, open_session
+from ..bundle import RESTORATION, Bundle, Graph, Port, read_manifest
+from ..common.errors import EdgesrError
+from ..common.files import sha256_of
+from ..common.limits import MAX_SCALE, check_size, check_tensor
+
+PROBE_SIDE = 64
+
+
+def read_bundle(path: Path) -> Bundle:
+    """Read a bundle folder, or anyone's picture-to-picture `.onnx` file."""
+    path = Path(path)
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        return describe_onnx(path)
+    return read_manifest(path)
+
+
+def describe_onnx(path: Path) -> Bundle:
+    session = open_session(path, ["CPUExecutionProvider"], threads=1)
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    if len(inputs) != 1:
+        raise _not_a_picture_model(path, f"it has {len(inputs)} inputs")
+    source, result = inputs[0], outputs[0]
+    axes = [axis if isinstance(axis, int) and axis > 0 else None for axis in source.shape]
+    if source.type not in DTYPES or len(axes) != 4 or (axes[0] or 1, axes[1] or 3) != (1, 3):
+        raise _not_a_picture_model(path, f"its input is {source.type} of shape {source.shape}")
+    if (axes[2] is None) != (axes[3] is None):
+        raise _not_a_picture_model(path, "only one side of its input is dynamic")
+
+    height, width = axes[2] or PROBE_SIDE, axes[3] or PROBE_SIDE
+    size = (width, height) if axes[2] else None
+    check_size(width, height, str(path))
+    check_tensor(tuple(result.shape), str(path))
+    scale = _scale_at(session, width, height)
+    if scale is None:
+        raise _not_a_picture_model(
+            path, f"a {width}x{height} picture does not give one of 1 to {MAX_SCALE} times the size"
+        )
+
+    def shape(times: int) -> Tuple[Any, ...]:
+        return (1, 3, height * times, width * times) if size else (1, 3, None, None)
+
+    digest, stride = sha256_of(path), 1 if size else _stride(session, scale)
+    graph = Graph(
+        "model",
+        {"FP32": path},
+        digest,
+        (Port(source.name, shape(1), True),),
+        (Port(result.name, shape(scale), True, scale),),
+        multiple=stride,
+    )
+    return Bundle(
+        folder=path.parent,
+        task=RESTORATION,
+        family="onnx",
+        name=path.stem,
+        model_id=digest[:16],
+        params=None,
+        size=size,
+        scale=scale,
+        stride=stride,
+        graphs={"model": graph},
+    )
+
+
+def _not_a_picture_model(path: Path, reason: str) -> EdgesrError:
+    return EdgesrError(
+        f"{path} is not a picture model: {reason}. "
+        "Give one that maps a float RGB picture, 1x3xHxW in 0..1, to another."
+    )
+
+
+def _scale_at(session: Any, width: int, height: int) -> Optional[int]:
+    """How much larger the output is, or None if the model fails or gives no picture."""
+    source = session.get_inputs()[0]
+    grey: np.ndarray = np.full((1, 3, height, width), 0.5, DTYPES[source.type])
+    try:
+        output = session.run(None, {source.name: grey})[0]
+        scale = int(output.shape[3]) // width
+    except Exception:  # ONNX Runtime's errors share no narrower base class.
+        return None
+    fits = output.dtype.kind == "f" and output.shape == (1, 3, height * scale, width * scale)
+    return scale if fits and 1 <= scale <= MAX_SCALE else None
+
+
+def _stride(session: Any, scale: int) -> int:
+    """U-shaped and windowed networks only take sides that are a multiple of a power of two."""
+    for stride in (1, 2, 4, 8, 16, 32):
+        if _scale_at(session, PROBE_SIDE + stride, PROBE_SIDE + stride) == scale:
+            return stride
+    return PROBE_SIDE

@@ -1,0 +1,1 @@
+"""Pictures, video, cameras and network streams, as sources and sinks of frames."""

@@ -1,0 +1,93 @@
+"""A source that keeps only the newest frame, and reconnects when its feed breaks."""
+
+import logging
+import threading
+import time
+from typing import Callable, Generator, Optional
+
+import numpy as np
+
+from ..common.errors import EdgesrError
+from ..common.sizes import Size, size_of
+from .buffer import FrameBuffer
+from .frames import Frame, Source, numbered, shrink
+
+log = logging.getLogger(__name__)
+
+Feed = Generator[Optional[np.ndarray], None, None]
+"""Yields uint8 BGR frames as they come, or None while it has none, and ends when it breaks."""
+
+FIRST_RETRY_S = 0.25
+LAST_RETRY_S = 4.0
+CLOSE_WAIT_S = 6.0  # longer than a network read may block
+
+
+class LiveSource(Source):
+    """`connect` opens the feed or raises EdgesrError. The first failure is the caller's."""
+
+    live = True
+
+    def __init__(self, name: str, connect: Callable[[], Feed], box: Optional[Size]) -> None:
+        self.name = name
+        self._connect = connect
+        self._box = box
+        self.buffer = FrameBuffer()
+        self._stopped = self.buffer.closed
+        self._number = 0
+        self._seen_size: Optional[Size] = None
+        self._thread = threading.Thread(target=self._capture, args=(connect(),), daemon=True)
+        self._thread.start()
+
+    def read(self) -> Optional[Frame]:
+        return self.buffer.get()
+
+    def stop(self) -> None:
+        self.buffer.close()
+
+    def close(self) -> None:
+        self.stop()
+        self._thread.join(CLOSE_WAIT_S)
+
+    def _capture(self, feed: Optional[Feed]) -> None:
+        try:
+            while feed is not None:
+                self._drain(feed)
+                feed = self._reconnect()
+        except Exception as error:
+            self.buffer.close(error)
+
+    def _drain(self, feed: Feed) -> None:
+        try:
+            for pixels in feed:
+                if self._stopped.is_set():
+                    return
+                if pixels is not None:
+                    self._offer(pixels)
+            log.warning("Lost %s. Reconnecting.", self.name)
+        finally:
+            feed.close()
+
+    def _offer(self, pixels: np.ndarray) -> None:
+        captured = time.monotonic()
+        small = shrink(pixels, self._box)
+        if size_of(pixels) != self._seen_size and small is not pixels:
+            log.info(
+                "Scaling %s down from %dx%d to %dx%d. Choose another size with --size.",
+                *(self.name, *size_of(pixels), *size_of(small)),
+            )
+        self._seen_size = size_of(pixels)
+        self._number += 1
+        self.buffer.put(Frame(small, numbered(self._number), captured))
+
+    def _reconnect(self) -> Optional[Feed]:
+        pause = FIRST_RETRY_S
+        while not self._stopped.wait(pause):
+            try:
+                feed = self._connect()
+            except EdgesrError:
+                pause = min(2 * pause, LAST_RETRY_S)
+            else:
+                self.reconnects += 1
+                log.info("Reconnected to %s.", self.name)
+                return feed
+        return None

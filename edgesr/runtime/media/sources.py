@@ -1,0 +1,119 @@
+"""Turning a SOURCE argument into frames."""
+
+import logging
+import os
+import re
+import time
+from pathlib import Path
+from typing import Dict, Optional
+
+import cv2
+
+from ..common.errors import EdgesrError
+from ..common.sizes import DEFAULT_SIZE, Size
+from .capture import (
+    CameraSource,
+    csi_pipeline,
+    open_capture,
+    source_pipeline,
+)
+from .frames import BadFrame, Frame, Source, shrink_picture
+from .locations import Kind, Location
+from .picture_link import LinkSource
+from .pictures import find_pictures, is_picture, pair_paths, read_picture, to_8_bits
+from .video import CODECS, VIDEO_SUFFIXES, VideoSource, open_video
+
+log = logging.getLogger(__name__)
+
+SLIDESHOW_FPS = 1.0
+"""The pace at which people are shown a folder's pictures."""
+STREAM_SCHEMES = ("rtsp://", "rtsps://", "rtmp://", "http://", "https://")
+KINDS = (
+    "a picture, a folder, a video, a camera (0, /dev/video0, csi://0), "
+    "an rtsp:// or udp:// address, or gst:PIPELINE"
+)
+_PIPELINE_ADVICE = "Try it with gst-launch-1.0, ending in fakesink."
+
+
+class PictureSource(Source):
+    """One picture file, or all of a folder's in order of name."""
+
+    def __init__(self, path: Path, box: Optional[Size]) -> None:
+        self.name = str(path)
+        self._root = path if path.is_dir() else path.parent
+        self._paths = find_pictures(path) if path.is_dir() else [path]
+        self.count = len(self._paths)
+        self._box = box
+        self._next = 0
+
+    def pair_with(self, destination: Path) -> Dict[str, Path]:
+        """Where each frame goes, by its name. Pictures already in `destination` are not read."""
+        pairs = pair_paths(Path(self.name), destination)
+        self._paths = [path for path, _ in pairs]
+        self.count = len(pairs)
+        return {self._name_of(path): output for path, output in pairs}
+
+    def _name_of(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+    def read(self) -> Optional[Frame]:
+        if self._next == len(self._paths):
+            return None
+        path, started = self._paths[self._next], time.monotonic()
+        self._next += 1
+        try:
+            picture = shrink_picture(read_picture(path), self._box)
+        except EdgesrError as error:
+            raise BadFrame(str(error)) from error
+        return Frame(to_8_bits(picture.bgr), self._name_of(path), started, picture)
+
+
+def open_source(
+    where: Location, size: Optional[Size] = None, live_size: Optional[Size] = None
+) -> Source:
+    """Open a source. The result is a context manager.
+
+    Frames are scaled down to fit `size`. Without it files keep their size, and a live source is
+    fitted to `live_size` (pass the bundle's size) or else to the default size.
+    """
+    kind, text, name = where
+    live_box = size or live_size or DEFAULT_SIZE
+    if kind is Kind.PATH:
+        return _open_path(where, size)
+    if kind is Kind.PIPELINE:
+        ends = re.search(r"filesrc|num-buffers", text)
+        pipeline = source_pipeline(text, live=not ends)
+        if not ends:
+            return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, _PIPELINE_ADVICE, live_box)
+        failure = f"Cannot open {name}. {_PIPELINE_ADVICE}"
+        return VideoSource(name, open_capture(pipeline, cv2.CAP_GSTREAMER, failure), size)
+    if kind is Kind.USB:
+        advice = "Check that it is plugged in and free, and that you are in the group video."
+        return CameraSource(name, int(text), cv2.CAP_ANY, advice, live_box)
+    if kind is Kind.CSI:
+        pipeline = source_pipeline(csi_pipeline(int(text), live_box), live=True)
+        advice = "Check its cable, then run `sudo systemctl restart nvargus-daemon`."
+        log.info("Scaling %s down to fit %dx%d. Choose another size with --size.", name, *live_box)
+        return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, advice, live_box)
+    if kind is Kind.UDP:
+        if size:
+            log.warning("Ignoring --size: scaling would smear lost blocks. Pass it to `send`.")
+        return LinkSource(where)
+    if not text.startswith(STREAM_SCHEMES):
+        raise EdgesrError(f"{name} is not a kind of source. Give {KINDS}.")
+    if text.startswith("http") and text.partition("?")[0].lower().endswith(tuple(CODECS)):
+        capture = open_capture(text, cv2.CAP_FFMPEG, f"Cannot open {name}. Check the address.")
+        return VideoSource(name, capture, size)
+    advice = "Check the address, the path and the password, and that the camera is on."
+    return CameraSource(name, text, cv2.CAP_FFMPEG, advice, live_box)
+
+
+def _open_path(where: Location, size: Optional[Size]) -> Source:
+    path = where.path
+    if not (os.path.isfile(where.text) or os.path.isdir(where.text)):
+        raise EdgesrError(f"{where.name} does not exist. Give {KINDS}.")
+    if path.is_dir() or is_picture(path):
+        return PictureSource(path, size)
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return open_video(path, size)
+    raise EdgesrError(f"{path} is not named as a picture or a video is. Give {KINDS}.")

@@ -1,0 +1,25 @@
+"""What `run`, `send` and `receive` share: opening the sink, looping, and the report."""
+
+from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
+
+from ..media.frames import Frame, Sink, Source
+from .loop import Stop, run_loop, stop_on_signals
+
+Report = Dict[str, Any]
+_Sink = TypeVar("_Sink", bound=Sink)
+
+
+def stream(
+    source: Source,
+    work: Callable[[Frame], Frame],
+    open_sink: Callable[[Stop], _Sink],
+    frames: Optional[int],
+) -> Tuple[Report, _Sink]:
+    """Pass `source` through `work` until it ends, or a signal comes. Returns the closed sink too.
+
+    The report's `signal` is the number of the one that cut a file short, or 0.
+    """
+    with stop_on_signals() as stop, open_sink(stop) as sink:
+        tally = run_loop(source, work, sink, stop, frames, progress=True)
+    signal = 0 if source.live or tally.finished else stop.signal
+    return {"source": source.name, **tally.summary(), "signal": signal}, sink

@@ -1,0 +1,102 @@
+"""The codec: from a picture to symbols, through the symbol channel, and back."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from edgesr.channels.config import SymbolLink
+from edgesr.channels.generator import Generator
+from edgesr.channels.symbol import to_complex, to_real, transmit
+from edgesr.networks.registry import CodecNetwork
+from edgesr.tasks.base import GraphSpec, Task, dynamic_port
+from edgesr.tasks.losses import squared_error
+from edgesr.tasks.objective import Batch, Objective
+from edgesr.tasks.recipe import Data, Recipe
+
+VALIDATION_SNRS_DB = (1, 7, 19)
+CHECK_LINK = SymbolLink(snr_db=(19, 19))
+
+
+def _heard(symbols: Tensor, link: SymbolLink, generator: Generator) -> Tensor:
+    return to_real(transmit(to_complex(symbols), link, generator))
+
+
+class CodecObjective(Objective):
+    error_floor = 1e-4
+
+    def prepare(
+        self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
+    ) -> Batch:
+        return Batch(pictures, pictures, pictures, channel=int(rng.integers(2**62)))
+
+    def outputs(self, network: CodecNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
+        symbols, generator = (
+            network.encode(batch.inputs),
+            Generator(batch.channel, batch.inputs.device),
+        )
+        return network.decode(_heard(symbols, self.recipe.symbol_link, generator)), symbols
+
+
+class _Encoder(nn.Module):
+    def __init__(self, codec: CodecNetwork) -> None:
+        super().__init__()
+        self.codec = codec
+
+    def forward(self, picture: Tensor) -> Tensor:
+        return self.codec.encode(picture)
+
+
+class _Decoder(_Encoder):
+    def forward(self, symbols: Tensor) -> Tensor:
+        return self.codec.decode(symbols).clamp(0, 1)
+
+
+class CodecTask(Task[CodecNetwork]):
+    default_size = (768, 512)
+
+    @staticmethod
+    def recipe_problem(recipe: Recipe) -> str | None:
+        if recipe.data.crop % 8:
+            return "data.crop must be a multiple of 8 for this network"
+        # torch's compiler fails on the gradient of edge padding.
+        return "schedule.compile is not for codecs" if recipe.schedule.compile else None
+
+    def describe(self) -> str:
+        network = self.network
+        return f"a codec with {network.symbol_channels} channels at stride {network.stride}"
+
+    def objective(self, recipe: Recipe, teacher: CodecNetwork | None = None) -> Objective:
+        return CodecObjective(self.network, recipe, teacher)
+
+    def validation_errors(self, target: Tensor, seed: int, data: Data) -> dict[str, Tensor]:
+        """Of RGB at each SNR."""
+        symbols, generator, errors = self.network.encode(target), Generator(seed, target.device), {}
+        for snr_db in VALIDATION_SNRS_DB:
+            output = self.network.decode(
+                _heard(symbols, SymbolLink(snr_db=(snr_db, snr_db)), generator)
+            )
+            errors[f"{snr_db} dB"] = squared_error(output.clamp(0, 1), target)
+        return errors
+
+    def trained_parts(self, picture: Tensor) -> list[tuple[Tensor, Callable[[Tensor], Any]]]:
+        network = self.network
+        return [(picture, network.encode), (network.encode(picture).detach(), network.decode)]
+
+    def graphs(self) -> dict[str, GraphSpec]:
+        network, picture = self.network, (dynamic_port("picture", 3, is_picture=True),)
+        symbols = (dynamic_port("symbols", network.symbol_channels, 1 / network.stride),)
+        return {
+            "encoder": GraphSpec(_Encoder(network), picture, symbols),
+            "decoder": GraphSpec(_Decoder(network), symbols, picture),
+        }
+
+    def manifest_fields(self) -> dict[str, Any]:
+        return {"symbol_channels": self.network.symbol_channels, "pilot": self.network.pilot}
+
+    def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
+        return ({"picture": target} for target in targets)
+
+    def channel(self, output: Tensor) -> Tensor:
+        return _heard(output, CHECK_LINK, Generator(0))

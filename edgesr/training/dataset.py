@@ -1,0 +1,180 @@
+"""A folder of photos of any size, served as batches of crops on the training device.
+
+What a step gets depends on the seed and the step alone, so a resumed run sees the same data.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.media.pictures import find_pictures, read_bgr
+from edgesr.tasks.recipe import Data
+
+log = logging.getLogger(__name__)
+
+VALIDATION_SHARE = 0.05
+MAX_VALIDATION_PHOTOS = 16
+VALIDATION_SIDE = 480
+CELL = 32
+# DIV2K and Flickr2K come with reduced copies, which are no ground truth.
+REDUCED_COPIES = re.compile(r"(DIV2K|Flickr2K)_.*LR_")
+
+
+class Pool(NamedTuple):
+    photos: list[Tensor]
+    """uint8 [3, H, W] RGB, on the device."""
+    cells: np.ndarray
+    """[n, 3]: photo, top and left of each square where a crop may start."""
+    cumulative: np.ndarray
+    """Cumulative probability of the cells."""
+    complete: bool
+
+
+def split_photos(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Training and validation photos. Every run on a folder holds out the same ones."""
+    paths = [
+        path
+        for path in find_pictures(folder)
+        if not REDUCED_COPIES.search(str(path.relative_to(folder)))
+    ]
+    count = min(max(round(len(paths) * VALIDATION_SHARE), 1), MAX_VALIDATION_PHOTOS)
+    stride = max(len(paths) // count, 1)
+    stretches = (paths[start : start + stride] for start in range(0, count * stride, stride))
+    # From each stretch of the folder, the first usable photo from its middle on.
+    picks = (
+        next(filter(_can_validate, part[stride // 2 :] + part[: stride // 2]), None)
+        for part in stretches
+    )
+    held_out = [path for path in picks if path]
+    if len(paths) < 2 or not held_out:
+        raise EdgesrError(
+            f"{folder} needs two or more readable full-size photos, since some are held out "
+            "for validation. Add some."
+        )
+    return [path for path in paths if path not in held_out], held_out
+
+
+def _can_validate(path: Path) -> bool:
+    try:
+        return min(read_bgr(path).shape[:2]) >= 24
+    except EdgesrError:
+        return False  # it is reported when training meets it
+
+
+def _read_rgb(path: Path) -> np.ndarray:
+    return cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
+
+
+class PhotoDataset:
+    def __init__(self, folder: Path, data: Data, device: torch.device, seed: int) -> None:
+        self.folder, self.data, self.device, self.seed = folder, data, device, seed
+        self.unreadable: set[Path] = set()
+        self.paths, held_out = split_photos(folder)
+        self.validation = [self._tensor(_centre(_read_rgb(path))) for path in held_out]
+        self._loader = ThreadPoolExecutor(1)
+        self._turns: dict[int, Future[Pool]] = {}
+        self._whole: Pool | None = None
+
+    def crops(self, step: int, rng: np.random.Generator) -> Tensor:
+        """uint8 [batch, 3, crop, crop] RGB."""
+        pool, side = self._pool(step // self.data.turn_steps), self.data.crop
+        cells = pool.cells[pool.cumulative.searchsorted(rng.random(self.data.batch))]
+        crops = []
+        for index, top, left in cells + rng.integers(0, [1, CELL, CELL], cells.shape):
+            photo = pool.photos[index]
+            top, left = min(top, photo.shape[1] - side), min(left, photo.shape[2] - side)
+            crops.append(photo[:, top : top + side, left : left + side])
+        return torch.stack(crops)
+
+    def _pool(self, turn: int) -> Pool:
+        if self._whole is not None:
+            return self._whole
+        current = self._turns.get(turn) or self._loader.submit(self._load, turn)
+        pool = current.result()
+        if pool.complete:
+            self._whole = pool
+        else:
+            following = self._turns.get(turn + 1) or self._loader.submit(self._load, turn + 1)
+            self._turns = {turn: current, turn + 1: following}
+        return pool
+
+    def _load(self, turn: int) -> Pool:
+        photos: list[Tensor] = []
+        cells, weights = [], []
+        room = self.data.memory_mb * 2**20 / 2  # the next turn loads beside this one
+        order = np.random.default_rng([self.seed, turn]).permutation(len(self.paths))
+        chosen = {}
+        for index, copies in self._decoded(order.tolist()):
+            chosen[index] = copies
+            room -= sum(copy.nbytes for copy in copies)
+            if room <= 0:
+                break
+        for index in sorted(chosen):  # a folder that fits gives the same pool at every turn
+            for copy in chosen.pop(index):
+                texture = _texture(copy, self.data.crop)
+                corners = np.indices(texture.shape).reshape(2, -1).T * CELL
+                cells.append(np.insert(corners, 0, len(photos), axis=1))
+                weights.append(texture.ravel() ** self.data.texture_bias)
+                photos.append(self._tensor(copy))
+        if not photos:
+            raise EdgesrError(
+                f"{self.folder} has no readable training photo of {self.data.crop} px a side. "
+                "Add larger photos, or crop smaller: --set data.crop=96."
+            )
+        cumulative = np.concatenate(weights).cumsum(dtype=np.float64)
+        return Pool(photos, np.concatenate(cells), cumulative / cumulative[-1], room > 0)
+
+    def _decoded(self, order: list[int]) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Photos in this order, decoded a few at a time so that a GPU need not wait."""
+        workers = min(os.cpu_count() or 1, 8)
+        with ThreadPoolExecutor(workers) as decoders:
+            for start in range(0, len(order), workers):
+                indices = order[start : start + workers]
+                yield from zip(indices, decoders.map(self._zoomed, indices), strict=True)
+
+    def _zoomed(self, index: int) -> list[np.ndarray]:
+        """A photo at each zoom that leaves room for a crop."""
+        path = self.paths[index]
+        try:
+            photo = _read_rgb(path)
+        except EdgesrError as error:
+            if path not in self.unreadable:
+                log.warning("Skipped: %s", error)
+            self.unreadable.add(path)
+            return []
+        return [
+            cv2.resize(photo, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+            for zoom in self.data.zooms
+            if min(photo.shape[:2]) * zoom >= self.data.crop
+        ]
+
+    def _tensor(self, photo: np.ndarray) -> Tensor:
+        return torch.from_numpy(photo).permute(2, 0, 1).contiguous().to(self.device)
+
+
+def _centre(photo: np.ndarray) -> np.ndarray:
+    """A multiple of 24 a side suits every scale and stride."""
+    height, width = (min(side, VALIDATION_SIDE) // 24 * 24 for side in photo.shape[:2])
+    top, left = (photo.shape[0] - height) // 2, (photo.shape[1] - width) // 2
+    return photo[top : top + height, left : left + width]
+
+
+def _texture(photo: np.ndarray, crop: int) -> np.ndarray:
+    """Mean fine detail of the crop that starts in each cell."""
+    green = cv2.extractChannel(photo, 1)
+    detail = cv2.absdiff(green, cv2.blur(green, (5, 5)))
+    span = max(crop // CELL, 1)
+    grid = max(photo.shape[1] // CELL, 1), max(photo.shape[0] // CELL, 1)
+    cells = cv2.resize(detail, grid, interpolation=cv2.INTER_AREA).astype(np.float32)
+    rows, columns = ((side - crop) // CELL + 1 for side in photo.shape[:2])
+    return cv2.blur(cells, (span, span), anchor=(0, 0))[:rows, :columns] + 0.5

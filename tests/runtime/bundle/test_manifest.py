@@ -1,0 +1,81 @@
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgesr.runtime.backends import open_backend
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.foreign import read_bundle
+from tests.runtime.bundles import edit_manifest, noise_picture, tiny_casr, tiny_codec
+
+
+def test_the_stored_version_1_bundle_runs():
+    bundle = read_bundle(Path(__file__).parents[2] / "data" / "bundle-v1")
+    assert (bundle.family, bundle.size, bundle.scale, bundle.params) == ("casr", (4, 3), 2, 36)
+    picture = noise_picture((4, 3))
+    np.testing.assert_array_equal(
+        open_backend(bundle, backend="cpu").infer(picture)[::2, ::2], picture
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"version": 99}, "Upgrade edgesr"),
+        ({"format": "other"}, "format"),
+        ({"family": "other"}, "family"),
+        ({"size": [30000, 30000]}, "past the limit"),
+        ({"size": [6, 8]}, "does not fit"),
+        ({"scale": 1000}, "scale"),
+        ({"graphs": {}}, "lacks 'model'"),
+    ],
+)
+def test_a_bad_manifest_is_named(tmp_path, fields, message):
+    tiny_casr(tmp_path, (8, 6))
+    edit_manifest(tmp_path, lambda manifest: manifest.update(fields))
+    with pytest.raises(EdgesrError, match=f"manifest.json.*{message}"):
+        read_bundle(tmp_path)
+
+
+def test_files_must_be_present_and_inside_the_bundle(tmp_path):
+    tiny_casr(tmp_path / "other")
+    folder = tiny_casr(tmp_path / "bundle").folder
+    (folder / "model.onnx").unlink()
+    with pytest.raises(EdgesrError, match=r"model\.onnx is missing"):
+        read_bundle(folder)
+    edit_manifest(folder, lambda m: m["graphs"]["model"].update(onnx="../other/model.onnx"))
+    with pytest.raises(EdgesrError, match="a file in the bundle"):
+        read_bundle(folder)
+
+
+def test_other_paths_say_what_is_wanted(tmp_path):
+    with pytest.raises(EdgesrError, match="does not exist"):
+        read_bundle(tmp_path / "nothing")
+    with pytest.raises(EdgesrError, match="not a bundle"):
+        read_bundle(tmp_path)
+    for content in (b"", b'{"format": "edg', b"\xff\xfe\x00", b"[]"):
+        (tmp_path / "manifest.json").write_bytes(content)
+        with pytest.raises(EdgesrError, match="damaged"):
+            read_bundle(tmp_path)
+
+
+def test_any_wrong_value_gives_a_message_or_a_bundle_that_runs(tmp_path):
+    def places(fields):
+        for key, value in fields.items():
+            yield fields, key
+            yield from places(value) if isinstance(value, dict) else ()
+
+    tiny_codec(tmp_path, (4, 4))
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    ran = 0
+    for fields, key in list(places(manifest)):
+        right = fields[key]
+        for fields[key] in (None, -1, 1.5, "", "x", [], [1.0, 3.0, 4.0, 4.0], {}):
+            (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+            with suppress(EdgesrError):
+                encoder = open_backend(read_bundle(tmp_path), "encoder", "cpu", 1)
+                ran += encoder.infer(noise_picture((4, 4))).shape == (1, 12, 2, 2)
+        fields[key] = right
+    assert 0 < ran < 100
