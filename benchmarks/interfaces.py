@@ -26,7 +26,7 @@ from benchmarks.tools import (
     report_of,
     write_video,
 )
-from edgesr.export.cache import locate
+from edgesr.export.locate import locate
 
 ROUNDS, CLIENTS = 3, 4
 

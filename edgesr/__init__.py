@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgesr.api import bench, evaluate, export_model, info, load, load_codec, receive, run, send
-    from edgesr.evaluation.degrade import degrade_pictures, degrade_recordings
+    from edgesr.api import bench, evaluate, info, load, load_codec, receive, run, send
+    from edgesr.evaluation.degrade import degrade_pictures
+    from edgesr.evaluation.degrade_recordings import degrade_recordings
+    from edgesr.export.bundle import export_model
     from edgesr.pipeline.job import run_pipeline
     from edgesr.pruning.schedule import prune
     from edgesr.runtime.common.errors import EdgesrError
@@ -34,7 +36,9 @@ __all__ = [
 # Those not in `api`. Importing on first use keeps torch out of programs that do not train.
 _HOMES = {
     **dict.fromkeys(["Run", "train", "distill"], "training.jobs"),
-    **dict.fromkeys(["degrade_pictures", "degrade_recordings"], "evaluation.degrade"),
+    "degrade_pictures": "evaluation.degrade",
+    "degrade_recordings": "evaluation.degrade_recordings",
+    "export_model": "export.bundle",
     "prune": "pruning.schedule",
     "run_pipeline": "pipeline.job",
 }

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgesr.catalog import StrPath, find_weights, shipped
-from edgesr.export.cache import is_weights, locate
-from edgesr.runtime.common.errors import EdgesrError
+from edgesr.export.locate import is_weights, locate
 from edgesr.runtime.common.sizes import Size
 
 if TYPE_CHECKING:
@@ -37,21 +36,6 @@ def load_codec(
     from edgesr.runtime.inference.codec import Codec
 
     return Codec(locate(model), backend=backend, threads=threads)
-
-
-def export_model(
-    model: StrPath, out: StrPath, size: Size | None = None, trt: bool = False, force: bool = False
-) -> Report:
-    """Write a checked bundle for inputs of (width, height)."""
-    if not is_weights(model) and model not in shipped(".toml"):
-        raise EdgesrError(f"{model} has no weights to export. Give a name or a .safetensors file.")
-    from edgesr.export.bundle import export_bundle
-    from edgesr.networks.model_file import load_model
-    from edgesr.tasks import task_of
-
-    loaded = load_model(find_weights(model))
-    size = size or task_of(loaded.network).default_size
-    return export_bundle(loaded, size, Path(out), trt, force)
 
 
 def info(model: StrPath, size: Size | None = None, settings: list[str] | None = None) -> Report:

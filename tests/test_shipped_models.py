@@ -13,7 +13,7 @@ from edgesr.channels.config import PRESETS, SymbolLink
 from edgesr.evaluation.damage import damage_picture, damage_samples
 from edgesr.evaluation.metrics import bicubic, psnr_db
 from edgesr.evaluation.samples import sample_photos
-from edgesr.export.cache import locate
+from edgesr.export.locate import locate
 from edgesr.networks.model_file import load_model
 from edgesr.runtime.inference.codec import Codec
 from tests.workstation import ROOT

@@ -2,8 +2,8 @@
 
 import typer
 
-from edgesr.cli import inspection, training
-from edgesr.export.cache import locate
+from edgesr.cli import degrade, evaluate, export, info, training
+from edgesr.export.locate import locate
 from edgesr.runtime.commands import mount, run_app
 
 app = typer.Typer(
@@ -16,10 +16,10 @@ app = typer.Typer(
 )
 for command in (training.pipeline, training.train, training.distill, training.prune):
     app.command()(command)
-app.command()(inspection.export)
-app.command("eval")(inspection.evaluate)
-app.command()(inspection.degrade)
-app.command()(inspection.info)
+app.command()(export.export)
+app.command("eval")(evaluate.evaluate)
+app.command()(degrade.degrade)
+app.command()(info.info)
 mount(app)
 
 

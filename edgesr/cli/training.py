@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import edgesr
+from edgesr.cli.options import SEED, SET
 from edgesr.cli.output import show, table
 from edgesr.runtime.commands.options import FORCE, JSON
 from edgesr.runtime.common.limits import parse_size
@@ -19,11 +20,7 @@ DATA = typer.Option(..., "--data", metavar="DIR", help="A folder of photos; some
 OUT = typer.Option(..., "--out", metavar="FILE", help="The .safetensors file to write.")
 STEPS = typer.Option(None, "--steps", min=0, help="Train for this many steps.")
 MINUTES = typer.Option(None, "--minutes", help="Train for this long.")
-SEED = typer.Option(0, "--seed", min=0, max=2**32)
 DEVICE = typer.Option("auto", "--device", help="auto, cpu, cuda or cuda:N.")
-SET = typer.Option(
-    [], "--set", metavar="KEY=VALUE", help="Override the recipe, as in data.batch=8."
-)
 INIT = typer.Option(None, "--init", metavar="MODEL", help="Start from these weights.")
 RATIO = typer.Option(0.3, "--ratio", help="The share of each layer's channels to remove.")
 

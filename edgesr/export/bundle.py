@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import onnx
 
+from edgesr.catalog import StrPath, find_weights, shipped
 from edgesr.export.checks import check_numbers
 from edgesr.export.folders import staged_bundle
 from edgesr.export.graphs import fix_sizes, save_graph
 from edgesr.export.half import sensitive_nodes, to_mixed_precision
+from edgesr.export.locate import is_weights
 from edgesr.export.rules import broken_rules
 from edgesr.export.tracing import trace
 from edgesr.export.zipapp import add_runtime
-from edgesr.networks.model_file import Model
+from edgesr.networks.model_file import Model, load_model
 from edgesr.networks.widths import count_params
 from edgesr.runtime.backends.tensorrt.engines import TensorRTMissing, build_engines
 from edgesr.runtime.bundle import Bundle, Graph, write_manifest
@@ -42,6 +44,17 @@ def check_export_size(size: Size, scale: int) -> None:
             f"--size {size[0]}x{size[1]} gives an output past the limit of 3840x2160 pixels. "
             "Export a smaller size: larger pictures are tiled."
         )
+
+
+def export_model(
+    model: StrPath, out: StrPath, size: Size | None = None, trt: bool = False, force: bool = False
+) -> dict[str, Any]:
+    """Write a checked bundle for inputs of (width, height)."""
+    if not is_weights(model) and model not in shipped(".toml"):
+        raise EdgesrError(f"{model} has no weights to export. Give a name or a .safetensors file.")
+    loaded = load_model(find_weights(model))
+    size = size or task_of(loaded.network).default_size
+    return export_bundle(loaded, size, Path(out), trt, force)
 
 
 def export_bundle(

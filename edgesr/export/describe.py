@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from edgesr.export.cache import locate
 from edgesr.export.graphs import Cost, cost_of, fix_sizes
+from edgesr.export.locate import locate
 from edgesr.export.tracing import trace
 from edgesr.networks.model_file import Model
 from edgesr.networks.widths import count_params, widths_of

@@ -10,7 +10,7 @@ from edgesr import api
 from edgesr.catalog import StrPath, find_weights
 from edgesr.channels.config import PRESETS
 from edgesr.evaluation.samples import TESTING, TRAINING, sample_photos
-from edgesr.export.bundle import check_export_size
+from edgesr.export.bundle import check_export_size, export_model
 from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network
 from edgesr.pipeline.report import compare_pictures, write_report
@@ -89,7 +89,7 @@ def run_pipeline(
         if "prune" not in journal.finished or not pruned.exists():
             prune(distilled, run(pruned, 1 - DISTILL_SHARE), ratio, rounds=ROUNDS, teacher=teacher)
             journal.save("prune")
-        exported = api.export_model(pruned, bundle, size, trt=True, force=True)
+        exported = export_model(pruned, bundle, size, trt=True, force=True)
         log.info("Measuring each stage.")
         models = {"teacher": teacher, "distilled": distilled, "pruned": pruned}
         report = {

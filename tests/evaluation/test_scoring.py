@@ -8,7 +8,7 @@ from skimage import color, metrics
 import edgesr
 from edgesr.evaluation.codec import jpeg_at_capacity
 from edgesr.evaluation.metrics import score_luma
-from edgesr.export.cache import locate
+from edgesr.export.locate import locate
 from edgesr.runtime.radio.recording import read_recording
 
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from edgesr import api
 from edgesr.networks.model_file import load_model
+from edgesr.pipeline import job
 
 
 def test_the_pipeline_resumes_learns_and_reports(cli, tmp_path, monkeypatch):
@@ -25,7 +25,7 @@ def test_the_pipeline_resumes_learns_and_reports(cli, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(api, "export_model", interrupt)
+        patch.setattr(job, "export_model", interrupt)
         assert cli(*command).status == 130
     trained = (out / "pruned.safetensors").stat().st_mtime_ns
     journal = out / "unfinished.json"  # as a release without this recipe key left it
