@@ -43,7 +43,7 @@ def restoration(data: Path, folder: Path) -> list[list[str]]:
     sets |= {"Set5": ("set5", "set5-x4"), "Set14": ("set14", "set14-x4")}
     scores = {
         name: [
-            edgesr.evaluate(model, data / target, data / low_res)
+            edgesr.evaluate(model, data / target, data / low_res, lost="black")
             for target, low_res in sets.values()
         ]
         for name, model in models.items()
@@ -60,7 +60,7 @@ def _inputs() -> Iterator[tuple[str, Callable[[np.ndarray, int], np.ndarray]]]:
     def link(**settings: object) -> Callable[[np.ndarray, int], np.ndarray]:
         return lambda photo, seed: damage_picture(
             photo, PictureLink.model_validate(settings), seed, 4
-        )
+        )[0]
 
     def camera(how: int, quality: int | None = None) -> Callable[[np.ndarray, int], np.ndarray]:
         def make(photo: np.ndarray, _: int) -> np.ndarray:
@@ -92,7 +92,7 @@ def robustness(photos: list[np.ndarray]) -> list[list[str]]:
             )
             outputs = (
                 bicubic(cv2.inpaint(low_res, holes, 3, cv2.INPAINT_TELEA), 4),
-                restorer.restore(low_res),
+                restorer.restore(low_res, "black"),
             )
             pairs.append(
                 [psnr_db(luma(output[4:-4, 4:-4]), luma(photo[4:-4, 4:-4])) for output in outputs]

@@ -39,6 +39,7 @@ _HOMES = {
     "degrade_pictures": "evaluation.degrade",
     "degrade_recordings": "evaluation.degrade_recordings",
     "export_model": "export.bundle",
+    "EdgesrError": "runtime.common.errors",
     "prune": "pruning.schedule",
     "run_pipeline": "pipeline.job",
 }

@@ -66,12 +66,13 @@ def evaluate(
     fadings: "list[Fading] | None" = None,
     loss: float = 0.0,
     seed: int = 0,
+    lost: str | None = None,
 ) -> Report:
     """Score a picture model on `inputs` or a `channel` preset, or a codec at `snrs_db`."""
     from edgesr.evaluation.batch import Options
 
     bundle = locate(model)
-    options = Options(Path(inputs) if inputs else None, channel, snrs_db, fadings, loss, seed)
+    options = Options(Path(inputs) if inputs else None, channel, snrs_db, fadings, loss, seed, lost)
     # Each task's metric is in a module of its name, since scoring alone need not load torch.
     return import_module(f"edgesr.evaluation.{bundle.task}").score(bundle, Path(data), options)
 

@@ -47,23 +47,24 @@ def test_casr_nano_is_the_pruned_student_of_the_shipped_teacher():
 @pytest.mark.parametrize("name", ["casr-nano", "casr-teacher"])
 def test_the_coarse_stages_earn_their_cost(photo, name):
     network = load_model(find_weights(name)).network
-    low_res = damage_picture(photo, PRESETS["severe"], 0, 4)
+    low_res, lost = damage_picture(photo, PRESETS["severe"], 0, 4)
+    lost = torch.from_numpy(lost).float()[None, None]
     low_res, target = (
         torch.from_numpy(cv2.dnn.blobFromImage(x, 1 / 255, swapRB=True)) for x in (low_res, photo)
     )
     with torch.no_grad():
-        whole = (network(low_res) - target).square().mean()
+        whole = (network(low_res, lost) - target).square().mean()
         network.trunk.expand.weight.zero_()
-        assert (network(low_res) - target).square().mean() > 1.01 * whole
+        assert (network(low_res, lost) - target).square().mean() > 1.01 * whole
 
 
 @pytest.mark.parametrize(
     ("preset", "gain_db"), [("clean", 1), ("mild", 2), ("moderate", 5), ("severe", 5)]
 )
 def test_casr_nano_beats_bicubic(photo, preset, gain_db):
-    low_res = damage_picture(photo, PRESETS[preset], 0, 4)
+    low_res, lost = damage_picture(photo, PRESETS[preset], 0, 4)
     assert (
-        psnr_db(edgesr.load().restore(low_res), photo)
+        psnr_db(edgesr.load().restore(low_res, lost), photo)
         > psnr_db(bicubic(low_res, 4), photo) + gain_db
     )
 
@@ -84,7 +85,7 @@ def test_true_black_stays_black(photo, name):
         cv2.circle(night, lamp, 5, (120, 220, 255), -1)
     for frame in (letterbox, night):
         black = cv2.erode((frame.max(2) == 0).view(np.uint8), np.ones((3, 3), np.uint8))
-        assert restore(frame)[black.repeat(4, 0).repeat(4, 1) == 1].max() <= 3
+        assert restore(frame, "black")[black.repeat(4, 0).repeat(4, 1) == 1].max() <= 3
     assert restore(np.zeros_like(low_res)).max() <= 3
     covered = np.random.default_rng(0).integers(0, 2, low_res.shape, np.uint8)
     assert restore(covered).max() <= 3

@@ -34,6 +34,10 @@ class Damage(NamedTuple):
     kept: Tensor
     """[batch, 1, H, W], 0 in lost blocks."""
 
+    @property
+    def lost(self) -> Tensor:
+        return 1 - self.kept.detach()
+
     def apply(self, pictures: Tensor) -> Tensor:
         # Clipped first: a clip passes no gradient at its bounds, where every lost pixel lies.
         received = (fade(pictures, self.taps) + self.noise).clamp(0, 1) * self.kept

@@ -11,7 +11,7 @@ import edgesr
 from edgesr.cli.options import CHANNEL, LOSS, SEED, decibels
 from edgesr.cli.output import show, table
 from edgesr.runtime.bundle import CODEC
-from edgesr.runtime.commands.options import FORCE, JSON, MODEL
+from edgesr.runtime.commands.options import FORCE, JSON, LOST, MODEL
 from edgesr.runtime.common.errors import EdgesrError
 
 
@@ -27,6 +27,7 @@ def evaluate(
     inputs: Path | None = typer.Option(
         None, "--inputs", metavar="DIR", help="Low-resolution pictures of the same names."
     ),
+    lost: str | None = LOST,
     channel: str | None = CHANNEL,
     snr: str | None = typer.Option(
         None, "--snr", metavar="DB,DB", help="For a codec. Default: 1,4,7,13,19."
@@ -47,7 +48,7 @@ def evaluate(
         _check_plot(plot, model, force)
     fadings: list[Any] = [each.value for each in fading]
     snrs_db = None if snr is None else [decibels(part) for part in snr.split(",")]
-    report = edgesr.evaluate(model, data, inputs, channel, snrs_db, fadings, loss, seed)
+    report = edgesr.evaluate(model, data, inputs, channel, snrs_db, fadings, loss, seed, lost)
     if plot:
         from edgesr.evaluation.plots import plot_codec
 

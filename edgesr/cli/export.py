@@ -15,11 +15,17 @@ def export(
     size: str | None = SIZE,
     out: Path = typer.Option(..., "--out", metavar="BUNDLE", help="The folder to write."),
     trt: bool = typer.Option(False, "--trt", help="Also build FP16 engines on this machine."),
+    picture_only: bool = typer.Option(
+        False, "--picture-only", help="Leave out the mask of lost pixels, as DeepStream needs."
+    ),
+    lost: str | None = typer.Option(
+        None, "--lost", metavar="black", help="Likewise, but the graph takes zero blocks as lost."
+    ),
     force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
     """Write a checked bundle to copy to the device."""
-    report = edgesr.export_model(model, out, optional_size(size), trt, force)
+    report = edgesr.export_model(model, out, optional_size(size), trt, force, picture_only, lost)
     lines = [
         "Wrote {} for {}x{} inputs, within TensorRT 8.2's rules.".format(out, *report["size"]),
         f"ONNX Runtime matches torch to {report['torch_disagreement']:.1e}; "

@@ -25,6 +25,7 @@ class Options(NamedTuple):
     fadings: list[Any] | None = None
     loss: float = 0.0
     seed: int = 0
+    lost: str | None = None
 
 
 def each_file[T](

@@ -24,13 +24,16 @@ def to_tensor(bgr: np.ndarray) -> torch.Tensor:
 
 
 @torch.no_grad()
-def damage_picture(bgr: np.ndarray, link: PictureLink, seed: int, scale: int = 1) -> np.ndarray:
-    """Reduce a uint8 BGR picture by `scale`, and send it over the picture link."""
+def damage_picture(
+    bgr: np.ndarray, link: PictureLink, seed: int, scale: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Reduce a uint8 BGR picture by `scale` and send it over the link. Also gives its mask."""
     low_res = to_tensor(crop_to_multiple(bgr, scale))
     if scale > 1:
         low_res = reduce_bicubic(low_res, scale).clamp(0, 1)
-    received = DCDM(link)(low_res, Generator(seed))
-    return (received[0].flip(0) * 255).round().byte().permute(1, 2, 0).contiguous().numpy()
+    damage = DCDM(link).draw(low_res, Generator(seed))
+    received = (damage.apply(low_res)[0].flip(0) * 255).round().byte().permute(1, 2, 0)
+    return received.contiguous().numpy(), damage.lost[0, 0].byte().numpy()
 
 
 def damage_samples(samples: np.ndarray, link: SymbolLink, seed: int, packet: int = 1) -> np.ndarray:

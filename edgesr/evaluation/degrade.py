@@ -37,7 +37,7 @@ def degrade_pictures(
         if min(picture.bgr.shape[:2]) < scale:
             raise EdgesrError(f"{path} is too small to reduce. Give a lower --scale.")
         bgr, alpha = (
-            damage_picture(to_8_bits(picture.bgr), link, seed + index, scale),
+            damage_picture(to_8_bits(picture.bgr), link, seed + index, scale)[0],
             picture.alpha,
         )
         if alpha is not None:

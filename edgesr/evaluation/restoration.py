@@ -11,7 +11,8 @@ from edgesr.evaluation.metrics import Score, bicubic, crop_to_multiple, mean_sco
 from edgesr.runtime.bundle import Bundle
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.inference.restorer import Restorer
-from edgesr.runtime.media.pictures import read_bgr
+from edgesr.runtime.media.intake import Intake
+from edgesr.runtime.media.pictures import read_picture, to_8_bits
 
 
 def _name(path: Path, root: Path) -> Path:
@@ -37,7 +38,7 @@ def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     scale, inputs, seed = bundle.scale, options.inputs, options.seed
     if options.snrs_db or options.fadings or options.loss or (inputs and options.channel):
         raise EdgesrError(f"{bundle.name} is a picture model. Give either --inputs or --channel.")
-    channel = options.channel or "clean"
+    channel, intake = options.channel or "clean", Intake(lost=options.lost)
     if inputs is None:
         from edgesr.evaluation.damage import damage_picture, find_preset
 
@@ -45,7 +46,8 @@ def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     else:
         partners = _partners(inputs)
 
-    def low_res_of(index: int, path: Path, target: np.ndarray) -> np.ndarray:
+    def low_res_of(index: int, path: Path, target: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The input, and what is lost in it."""
         if inputs is None:
             return damage_picture(target, link, seed + index, scale)
         name = _name(path, data)
@@ -54,19 +56,20 @@ def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
             raise EdgesrError(
                 f"{inputs} has {len(found)} pictures named like {name}. It needs one."
             )
-        low_res = read_bgr(found[0])
+        picture = intake.picture(read_picture(found[0]), str(found[0]))
+        low_res = to_8_bits(picture.bgr)
         rows, columns = target.shape[0] // scale, target.shape[1] // scale
         if low_res.shape[:2] != (rows, columns):
             raise EdgesrError(
                 f"{found[0]} is {low_res.shape[1]}x{low_res.shape[0]}, but a x{scale} model needs "
                 f"{columns}x{rows} to give {path}. Give --inputs reduced by {scale}."
             )
-        return low_res
+        return low_res, picture.lost
 
     def score_file(index: int, path: Path) -> tuple[Score, Score]:
         target = crop_to_multiple(read_target(path, scale), scale)
-        low_res = low_res_of(index, path, target)
-        outputs = restorer.restore(low_res), bicubic(low_res, scale)
+        low_res, lost = low_res_of(index, path, target)
+        outputs = restorer.restore(low_res, lost), bicubic(low_res, scale)
         return score_luma(outputs[0], target, scale), score_luma(outputs[1], target, scale)
 
     with Restorer(bundle) as restorer:

@@ -17,11 +17,13 @@ from edgesr.export.rules import broken_rules
 from edgesr.export.tracing import trace
 from edgesr.export.zipapp import add_runtime
 from edgesr.networks.model_file import Model, load_model
+from edgesr.networks.picture_only import PictureOnly
 from edgesr.networks.widths import count_params
 from edgesr.runtime.backends.tensorrt.engines import TensorRTMissing, build_engines
 from edgesr.runtime.bundle import Bundle, Graph, write_manifest
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.limits import check_size
+from edgesr.runtime.common.loss import black_is_lost
 from edgesr.runtime.common.sizes import Size
 from edgesr.runtime.inference.foreign import read_bundle
 from edgesr.tasks import task_of
@@ -47,12 +49,20 @@ def check_export_size(size: Size, scale: int) -> None:
 
 
 def export_model(
-    model: StrPath, out: StrPath, size: Size | None = None, trt: bool = False, force: bool = False
+    model: StrPath,
+    out: StrPath,
+    size: Size | None = None,
+    trt: bool = False,
+    force: bool = False,
+    picture_only: bool = False,
+    lost: str | None = None,
 ) -> dict[str, Any]:
-    """Write a checked bundle for inputs of (width, height)."""
+    """Write a checked bundle for inputs of (width, height). `lost` implies `picture_only`."""
     if not is_weights(model) and model not in shipped(".toml"):
         raise EdgesrError(f"{model} has no weights to export. Give a name or a .safetensors file.")
     loaded = load_model(find_weights(model))
+    if black_is_lost(lost) or picture_only:
+        loaded.network = PictureOnly(loaded.network, black_is_lost(lost))
     size = size or task_of(loaded.network).default_size
     return export_bundle(loaded, size, Path(out), trt, force)
 

@@ -28,6 +28,16 @@ def resize_like(features: Tensor, other: Tensor, mode: str = "bilinear") -> Tens
     return F.interpolate(features, size=other.shape[2:], mode=mode)
 
 
+def enlarge(maps: Tensor, factor: int, mode: str, like: Tensor) -> Tensor:
+    """By exactly `factor`, then cropped: stretching to an odd size would shift the grid."""
+    grown = F.interpolate(maps, scale_factor=factor, mode=mode)
+    return grown[:, :, : like.shape[2], : like.shape[3]]
+
+
+def dilate(maps: Tensor, side: int) -> Tensor:
+    return F.max_pool2d(maps, side, 1, side // 2)
+
+
 def shrink(features: Tensor, factor: int) -> Tensor:
     """Means of squares, cut short at the edges. ONNX Runtime is fast for this form alone."""
     return F.avg_pool2d(features, factor, ceil_mode=True, count_include_pad=False)

@@ -9,6 +9,9 @@ from torch.nn import functional as F
 from edgesr.networks.config import NetworkConfig
 from edgesr.runtime.bundle import CODEC, RESTORATION, Port
 
+LOST = Port("lost", (1, 1, "lost_height", "lost_width"))
+"""The input that tells a network which pixels are lost: 1 there, and 0 elsewhere."""
+
 
 class Network(nn.Module):
     """Built from its config alone. Subclass the base class of its task, and `register` it."""
@@ -46,9 +49,16 @@ class RestorationNetwork(Network):
     task = RESTORATION
     extra_inputs: tuple[Port, ...] = ()
 
-    def subpixels(self, picture: Tensor) -> tuple[Tensor, Tensor | None]:
+    def restored(self, picture: Tensor, lost: Tensor | None = None) -> Tensor:
+        """The output for a picture on its own, whether or not this network takes a mask."""
+        output = self(picture, lost) if LOST in self.extra_inputs else self(picture)
+        return output[0] if isinstance(output, tuple) else output
+
+    def subpixels(
+        self, picture: Tensor, lost: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
         """For training: the output before its pixel shuffle, and any embedding to distill."""
-        return F.pixel_unshuffle(self(picture), self.scale), None
+        return F.pixel_unshuffle(self.restored(picture, lost), self.scale), None
 
 
 class CodecNetwork(Network):

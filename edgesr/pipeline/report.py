@@ -51,9 +51,9 @@ def compare_pictures(models: dict[str, str | Path], folder: Path) -> list[list[T
         photo = read_target(path, scale)
         top, left = (max(side - SHOWN_SIDE, 0) // 2 for side in photo.shape[:2])
         target = crop_to_multiple(photo[top : top + SHOWN_SIDE, left : left + SHOWN_SIDE], scale)
-        low_res = damage_picture(target, PRESETS[SHOWN_PRESET], index, scale)
+        low_res, lost = damage_picture(target, PRESETS[SHOWN_PRESET], index, scale)
         outputs = {"received, bicubic": bicubic(low_res, scale)}
-        outputs |= {name: restorer.restore(low_res) for name, restorer in restorers.items()}
+        outputs |= {name: restorer.restore(low_res, lost) for name, restorer in restorers.items()}
         tiles = [
             _tile(f"{name}: {score_luma(output, target, scale).psnr_db:.2f} dB", output)
             for name, output in outputs.items()

@@ -13,7 +13,7 @@ from edgesr.channels.config import PRESETS
 from edgesr.channels.generator import Generator
 from edgesr.channels.picture import DCDM
 from edgesr.channels.reduce import reduce_bicubic
-from edgesr.networks.registry import RestorationNetwork
+from edgesr.networks.registry import LOST, RestorationNetwork
 from edgesr.tasks.base import GraphSpec, Task, dynamic_port
 from edgesr.tasks.losses import Perceptual, sobel, squared_error
 from edgesr.tasks.objective import Batch, Objective
@@ -47,7 +47,7 @@ class RestorationObjective(Objective):
         return Batch(pictures, target.contiguous(memory_format=torch.channels_last), inputs, damage)
 
     def outputs(self, network: RestorationNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        return network.subpixels(batch.inputs)
+        return network.subpixels(batch.inputs, batch.channel.lost)
 
     def extra_loss(
         self, output: Tensor, batch: Batch, stage_two: bool, mixed: torch.autocast
@@ -87,14 +87,14 @@ class RestorationTask(Task[RestorationNetwork]):
         """Of luma at each preset. A recipe that trains on camera frames is judged on those too."""
         generator, scale = Generator(seed, target.device), self.network.scale
         low_res = reduce_bicubic(target, scale).clamp(0, 1)
-        inputs = {
-            name: DCDM(link).to(target.device)(low_res, generator) for name, link in PRESETS.items()
+        inputs: dict[str, tuple[Tensor, ...]] = {
+            n: _damaged(low_res, n, generator) for n in PRESETS
         }
         if data.camera_share:
-            inputs["camera"] = make_low_res(target, scale, 1, np.random.default_rng(seed))
+            inputs["camera"] = (make_low_res(target, scale, 1, np.random.default_rng(seed)),)
         return {
-            name: squared_error(self.network(picture), target, chroma=0) * LUMA_RANGE**2
-            for name, picture in inputs.items()
+            name: squared_error(self.network.restored(*each), target, chroma=0) * LUMA_RANGE**2
+            for name, each in inputs.items()
         }
 
     def trained_parts(self, picture: Tensor) -> list[tuple[Tensor, Callable[[Tensor], Any]]]:
@@ -114,4 +114,12 @@ class RestorationTask(Task[RestorationNetwork]):
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
         for target, preset in zip(targets, ("moderate", "clean"), strict=True):
             low_res = reduce_bicubic(target, self.network.scale)
-            yield {"picture": DCDM(PRESETS[preset])(low_res, Generator(0))}
+            picture, lost = _damaged(low_res, preset, Generator(0))
+            mask = {LOST.name: lost} if LOST in self.network.extra_inputs else {}
+            yield {"picture": picture, **mask}
+
+
+def _damaged(pictures: Tensor, preset: str, generator: Generator) -> tuple[Tensor, Tensor]:
+    """The pictures after a preset link, and their mask."""
+    damage = DCDM(PRESETS[preset]).to(pictures.device).draw(pictures, generator)
+    return damage.apply(pictures), damage.lost

@@ -15,10 +15,10 @@ import pytest
 
 from edgesr.catalog import find_weights, shipped
 from edgesr.export import zipapp
-from edgesr.runtime.backends import open_backend
 from edgesr.runtime.backends.tensorrt.gpu import find_nvcc
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.inference.foreign import read_bundle
+from edgesr.runtime.inference.restorer import Restorer
 from tests.runtime.bundles import noise_picture, tiny_casr, tiny_codec
 
 REPOSITORY = Path(__file__).parents[2]
@@ -99,9 +99,22 @@ def test_the_shipped_model_gives_the_workstation_s_picture(tmp_path):
     picture = cv2.resize(astronaut(), (64, 36), interpolation=cv2.INTER_AREA)
     picture[8:16, 24:32] = 0  # A lost block.
     cv2.imwrite(str(tmp_path / "in.png"), picture)
-    succeed("bundle/edgesr.pyz", "run", "bundle", "in.png", "--out", "out.png", cwd=tmp_path)
-    with open_backend(read_bundle(tmp_path / "bundle"), backend="cpu") as workstation:
-        assert cv2.PSNR(cv2.imread(str(tmp_path / "out.png")), workstation.infer(picture)) > 55
+    succeed(
+        "bundle/edgesr.pyz",
+        "run",
+        "bundle",
+        "in.png",
+        "--lost",
+        "black",
+        "--out",
+        "out.png",
+        cwd=tmp_path,
+    )
+    with Restorer(read_bundle(tmp_path / "bundle"), "cpu") as workstation:
+        assert (
+            cv2.PSNR(cv2.imread(str(tmp_path / "out.png")), workstation.restore(picture, "black"))
+            > 55
+        )
 
 
 @needs_36

@@ -55,7 +55,10 @@ def test_frames_cross_the_gpu_unchanged_from_another_thread(pycuda, gpu, tmp_pat
 @torch.no_grad()
 def test_casr_nano_loses_under_0_05_db_in_torchs_fp16(device):
     photo = read_bgr(sample_photos(TESTING)[0])[:192, 128:384]
-    low_res, target = to_tensor(damage_picture(photo, PRESETS["moderate"], 0, 4)), to_tensor(photo)
+    low_res, target = (
+        to_tensor(damage_picture(photo, PRESETS["moderate"], 0, 4)[0]),
+        to_tensor(photo),
+    )
     network = load_model(find_weights("casr-nano")).network
     full, half = (
         network(low_res),

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from edgesr.networks.casr.holes import fill_holes
+from edgesr.networks.casr.holes import ceiling, fill_holes
 from edgesr.networks.casr.network import ModulatedBlock
 from edgesr.networks.cbjscc.blocks import GDN
 from edgesr.networks.cbjscc.config import CBJSCCConfig
@@ -23,8 +23,8 @@ def test_the_paper_codec_matches_table_1(width, millions):
 @pytest.mark.parametrize("name", ["cbjscc-nano", "cbjscc-paper"])
 @pytest.mark.parametrize("t", [8, 16])
 def test_each_picture_has_unit_power_at_ratio_t_over_96(name, t):
-    low_res = ["network.width=16"] if name == "cbjscc-paper" else []
-    codec = build_network(load_recipe(name, [f"network.ratio_96ths={t}", *low_res]).network)
+    narrow = ["network.width=16"] if name == "cbjscc-paper" else []
+    codec = build_network(load_recipe(name, [f"network.ratio_96ths={t}", *narrow]).network)
     pictures = torch.rand(2, 3, 32, 48) * torch.tensor([0.1, 1]).view(2, 1, 1, 1)
     symbols = torch.view_as_complex(codec.encode(pictures).reshape(2, -1, 2))
     assert symbols.shape[1] / pictures[0].numel() == pytest.approx(t / 96)
@@ -65,7 +65,6 @@ def test_lost_blocks_are_found_and_filled_beside_a_letterbox():
     for top, left, side in [(16, 8, 8), (48, 48, 32), (88, 96, 8)]:
         damaged[:, :, top : top + side, left : left + side] = 0
         lost[:, :, top : top + side, left : left + side] = 1
-    holes = fill_holes(damaged)
-    assert torch.equal(holes.lost, lost)
-    assert torch.equal(holes.lit, (picture[:, :1] > 0).float())
+    holes = fill_holes(damaged, lost)
+    assert torch.equal(ceiling(holes.picture).sign(), (picture[:, :1] > 0).float())
     torch.testing.assert_close(holes.picture[:, :, 40:], picture[:, :, 40:], atol=0.02, rtol=0)

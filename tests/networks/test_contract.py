@@ -33,7 +33,9 @@ def test_every_registered_network_has_a_case():
 
 def through(graphs, array):
     for graph in graphs.values():
-        (array,) = open_session(graph.model).run(None, {graph.inputs[0].name: array})
+        size = array.shape[:1:-1]
+        feed = {port.name: np.zeros(port.shape_at(size), np.float32) for port in graph.inputs[1:]}
+        array = open_session(graph.model).run(None, {graph.inputs[0].name: array, **feed})[0]
     return array
 
 

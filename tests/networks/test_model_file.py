@@ -10,6 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from edgesr.networks.model_file import load_model
+from edgesr.networks.picture_only import PictureOnly
 from edgesr.runtime.common.errors import EdgesrError
 
 DATA = Path(__file__).parents[1] / "data"
@@ -19,6 +20,8 @@ DATA = Path(__file__).parents[1] / "data"
 def test_version_1_files_still_give_the_same_pictures(family):
     stored = np.load(DATA / "model-v1.npz")
     network = load_model(DATA / f"model-v1-{family}.safetensors").network
+    if family == "casr":  # which then found lost blocks by itself
+        network = PictureOnly(network, black_is_lost=True)
     output = network(torch.from_numpy(stored["input"])).detach()
     np.testing.assert_allclose(output, stored[family], atol=1e-3)
 

@@ -70,7 +70,8 @@ def prepared(recipe_path, settings, teacher=False):
 def test_distillation_is_equation_18(tiny_casr_recipe):
     objective, batch = prepared(tiny_casr_recipe, [], teacher=True)
     (ours, z), (theirs, y) = (
-        n.restore(fill_holes(batch.inputs)) for n in (objective.network, objective.teacher)
+        n.restore(fill_holes(batch.inputs, batch.channel.lost))
+        for n in (objective.network, objective.teacher)
     )
     assert z.shape == (2, 64)
     expected = 0.6 * F.mse_loss(ours, theirs) + 0.4 * F.mse_loss(F.normalize(z), F.normalize(y))
@@ -81,7 +82,9 @@ def test_consistency_starts_in_stage_two_and_repeats_the_same_damage(tiny_casr_r
     objective, batch = prepared(tiny_casr_recipe, [])
     again = batch.channel.apply(reduce_bicubic(batch.pictures, 2).clamp(0, 1))
     assert torch.equal(again, batch.inputs)
-    output = F.pixel_shuffle(objective.network.restore(fill_holes(batch.inputs))[0], 2)
+    output = F.pixel_shuffle(
+        objective.network.restore(fill_holes(batch.inputs, batch.channel.lost))[0], 2
+    )
     term = F.l1_loss(batch.channel.apply(reduce_bicubic(output, 2)), batch.inputs)
     added = objective(batch, True, torch.float32) - objective(batch, False, torch.float32)
     torch.testing.assert_close(added, 0.5 * term)

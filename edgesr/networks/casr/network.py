@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from edgesr.networks.casr.config import CASRConfig
-from edgesr.networks.casr.holes import Filled, fill_holes
+from edgesr.networks.casr.holes import Filled, ceiling, fill_holes
 from edgesr.networks.config import HEADS, NetworkConfig
 from edgesr.networks.layers import Trunk, WindowAttention, conv, damped, shrink, shuffle_to_rgb
-from edgesr.networks.registry import RestorationNetwork, register
+from edgesr.networks.registry import LOST, RestorationNetwork, register
 from edgesr.networks.widths import widths_of
 
 EMBEDDING = 64
@@ -106,6 +106,7 @@ def _interpolator(scale: int) -> nn.Conv2d:
 @register
 class CASRNet(RestorationNetwork):
     config_type = CASRConfig
+    extra_inputs = (LOST,)
 
     def __init__(self, config: CASRConfig) -> None:
         super().__init__(config)
@@ -125,21 +126,22 @@ class CASRNet(RestorationNetwork):
         self.detail = damped(conv(config.tail_width or width, 3 * self.scale**2), gain=0.02)
         self.base = _interpolator(self.scale)
 
-    def forward(self, picture: Tensor) -> Tensor:
-        holes = fill_holes(picture)
+    def forward(self, picture: Tensor, lost: Tensor | None = None) -> Tensor:
+        holes = fill_holes(picture, lost)
         subpixels, _ = self.restore(holes)
         if mirrors := MIRRORS[: self.config.views - 1]:
             views = (self._mirrored(holes, axes) for axes in mirrors)
             subpixels = sum(views, subpixels) * (1 / self.config.views)
         # One pass both clips at white and keeps true black black; the ReLU fuses.
-        return shuffle_to_rgb(torch.minimum(F.relu(subpixels), holes.lit), self.scale)
+        capped = torch.minimum(F.relu(subpixels), ceiling(holes.picture))
+        return shuffle_to_rgb(capped, self.scale)
 
-    def subpixels(self, picture: Tensor) -> tuple[Tensor, Tensor]:
-        return self.restore(fill_holes(picture))
+    def subpixels(self, picture: Tensor, lost: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        return self.restore(fill_holes(picture, lost))
 
     def restore(self, holes: Filled) -> tuple[Tensor, Tensor]:
         """The learned part: [batch, 3 * scale^2, H, W] subpixels, and the CSFE embedding."""
-        filled, lost, _ = holes
+        filled, lost = holes
         inputs = torch.cat([filled * 4 - 2, lost], 1)
         embedding = self.csfe(inputs)
         shallow = self.stem(F.pad(inputs, [1] * 4, "replicate"))

@@ -26,6 +26,9 @@ THREADS = typer.Option(
     None, "--threads", min=1, max=1024, help="CPU threads for inference. Default: every core."
 )
 SIZE = typer.Option(None, "--size", metavar="WxH", help="Scale the source down to fit this first.")
+LOST = typer.Option(
+    None, "--lost", metavar="black", help="Take zero blocks as lost by the link, and fill them."
+)
 FRAMES = typer.Option(None, "--frames", min=1, help="Stop after this many.")
 FORCE = typer.Option(False, "--force", help="Replace what is already there.")
 JSON = typer.Option(False, "--json", help="Print the report as JSON.")

@@ -8,6 +8,7 @@ from .options import (
     BACKEND,
     FRAMES,
     JSON,
+    LOST,
     MODEL,
     SIZE,
     THREADS,
@@ -30,6 +31,7 @@ def run(
         ..., "--out", metavar="DEST", help="A picture, folder or video; window; or gst:PIPELINE."
     ),
     size: Optional[str] = SIZE,
+    lost: Optional[str] = LOST,
     frames: Optional[int] = FRAMES,
     backend: str = BACKEND,
     threads: Optional[int] = THREADS,
@@ -40,5 +42,5 @@ def run(
     from ..streaming.run import run as run_stream
 
     box, bundle = optional_size(size), locator(ctx)(model, None)
-    report = run_stream(bundle, source, out, box, frames, backend, threads, force)
+    report = run_stream(bundle, source, out, box, frames, backend, threads, force, lost)
     finish_stream(report, "restored", [], as_json)

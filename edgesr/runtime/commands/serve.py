@@ -8,6 +8,7 @@ import typer
 
 from .options import (
     BACKEND,
+    LOST,
     MODEL,
     SIZE,
     THREADS,
@@ -24,6 +25,7 @@ def serve(
     model: str = MODEL,
     source: Optional[str] = typer.Argument(None, metavar="[SOURCE]", help=SOURCE_HELP),
     size: Optional[str] = SIZE,
+    lost: Optional[str] = LOST,
     host: str = typer.Option("127.0.0.1", "--host", help="Any other address needs a token."),
     port: int = typer.Option(8000, "--port", min=0, max=65535, help="0 takes a free one."),
     token: Optional[str] = typer.Option(
@@ -48,7 +50,9 @@ def serve(
         restorer = stack.enter_context(Restorer(bundle, backend, threads))
         tally = None
         if source is not None:
-            tally = Tally(stack.enter_context(open_as_live(parse_source(source), box, bundle.size)))
+            tally = Tally(
+                stack.enter_context(open_as_live(parse_source(source), box, bundle.size, lost))
+            )
         service = Service(restorer, tally, token, queue, box)
         stop = stack.enter_context(stop_on_signals())
         address = stack.enter_context(listen(service, host, port))

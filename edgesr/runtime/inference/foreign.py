@@ -25,7 +25,7 @@ def read_bundle(path: Path) -> Bundle:
 def describe_onnx(path: Path) -> Bundle:
     session = open_session(path, ["CPUExecutionProvider"], threads=1)
     inputs, outputs = session.get_inputs(), session.get_outputs()
-    if len(inputs) != 1:
+    if [each.name for each in inputs[1:]] not in ([], ["lost"]):
         raise _not_a_picture_model(path, f"it has {len(inputs)} inputs")
     source, result = inputs[0], outputs[0]
     axes = [axis if isinstance(axis, int) and axis > 0 else None for axis in source.shape]
@@ -52,7 +52,7 @@ def describe_onnx(path: Path) -> Bundle:
         "model",
         {"FP32": path},
         digest,
-        (Port(source.name, shape(1), True),),
+        (Port(source.name, shape(1), True), Port("lost", (1, 1, *shape(1)[2:])))[: len(inputs)],
         (Port(result.name, shape(scale), True, scale),),
         multiple=stride,
     )
@@ -81,8 +81,9 @@ def _scale_at(session: Any, width: int, height: int) -> Optional[int]:
     """How much larger the output is, or None if the model fails or gives no picture."""
     source = session.get_inputs()[0]
     grey: np.ndarray = np.full((1, 3, height, width), 0.5, DTYPES[source.type])
+    masks = {each.name: 0 * grey[:, :1] for each in session.get_inputs()[1:]}
     try:
-        output = session.run(None, {source.name: grey})[0]
+        output = session.run(None, {**masks, source.name: grey})[0]
         scale = int(output.shape[3]) // width
     except Exception:  # ONNX Runtime's errors share no narrower base class.
         return None

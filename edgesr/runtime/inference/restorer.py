@@ -12,6 +12,7 @@ from ..bundle import Bundle
 from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..common.limits import MAX_OUTPUT_PIXELS
+from ..common.loss import mask_for
 from ..common.sizes import Size, size_of
 from .tiling import Span, TilePlanner, crop, infer_tiled, measure_receptive_radius, padded
 
@@ -47,14 +48,23 @@ class Restorer(Closing):
         self._planner = TilePlanner(bundle, WHOLE_PIXELS, DYNAMIC_TILE, self._margin, NOTICE)
         self._queue, self._busy = threading.Lock(), threading.Lock()
 
-    def restore(self, bgr: np.ndarray, history: Optional[History] = None) -> np.ndarray:
-        """HxWx3 BGR of any size, uint8 or uint16, to the same at `bundle.scale` times the size."""
+    def restore(
+        self, bgr: np.ndarray, lost: Any = None, history: Optional[History] = None
+    ) -> np.ndarray:
+        """HxWx3 BGR of any size, uint8 or uint16, to the same at `bundle.scale` times the size.
+
+        `lost` is "black" to take zero blocks as lost, or an HxW mask. By default nothing is.
+        """
         if bgr.dtype not in (np.uint8, np.uint16) or bgr.shape[2:] != (3,) or not bgr.size:
             raise EdgesrError(f"Expected a uint8 HxWx3 BGR picture, not {bgr.dtype} {bgr.shape}.")
-        return self.restore_with_alpha(bgr, None, history)
+        return self.restore_with_alpha(bgr, None, mask_for(bgr, lost), history)
 
     def restore_with_alpha(
-        self, bgr: np.ndarray, alpha: Optional[np.ndarray], history: Optional[History] = None
+        self,
+        bgr: np.ndarray,
+        alpha: Optional[np.ndarray],
+        lost: Optional[np.ndarray] = None,
+        history: Optional[History] = None,
     ) -> np.ndarray:
         """BGRA if there is an alpha, which is interpolated."""
         size, scale = size_of(bgr), self.bundle.scale
@@ -69,7 +79,8 @@ class Restorer(Closing):
 
         def infer(row: Span, column: Span) -> np.ndarray:
             state = history.tiles[row, column] if history else None
-            result = self._infer_tile(crop(bgr, row, column), state)
+            mask = None if lost is None else crop(lost, row, column)
+            result = self._infer_tile(crop(bgr, row, column), mask, state)
             if alpha is None:
                 return result
             # Joining colours and alpha tile by tile saves a second copy of a large result.
@@ -90,10 +101,14 @@ class Restorer(Closing):
         probe = self.bundle.size or PROBE_SIZE
         return max(measure_receptive_radius(self._infer_tile, probe, self.bundle.scale), MIN_MARGIN)
 
-    def _infer_tile(self, tile: np.ndarray, state: Optional[State] = None) -> np.ndarray:
+    def _infer_tile(
+        self, tile: np.ndarray, lost: Optional[np.ndarray] = None, state: Optional[State] = None
+    ) -> np.ndarray:
         (width, height), scale, graph = size_of(tile), self.bundle.scale, self._backend.graph
         tile, deep = padded(tile, self.bundle.size or (width, height)), tile.dtype != np.uint8
         inputs: Arrays = {graph.input.name: _from_16_bits(tile) if deep else tile}
+        if lost is not None and any(port.name == "lost" for port in graph.inputs):
+            inputs["lost"] = padded(lost, size_of(tile))[None, None]
         # Waiting at `_queue` stops one thread from taking the model again ahead of the others.
         with self._queue:
             self._busy.acquire()

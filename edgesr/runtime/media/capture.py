@@ -10,6 +10,7 @@ import numpy as np
 from ..common.errors import EdgesrError
 from ..common.limits import check_size
 from ..common.sizes import Size, fitted, size_of
+from .intake import Intake
 from .live import Feed, LiveSource
 
 NETWORK_TIMEOUT_MS = 5000
@@ -84,14 +85,14 @@ class CameraSource(LiveSource):
     """A USB or CSI camera, a network stream or a live pipeline."""
 
     def __init__(
-        self, name: str, target: Union[str, int], api: int, advice: str, box: Optional[Size]
+        self, name: str, target: Union[str, int], api: int, advice: str, intake: Intake
     ) -> None:
         def connect() -> Feed:
             capture = open_capture(target, api, f"Cannot open {name}. {advice}")
             self.fps = rate_of(capture)
             return _frames(capture, name)
 
-        super().__init__(name, connect, box)
+        super().__init__(name, connect, intake)
 
 
 def _frames(capture: cv2.VideoCapture, name: str) -> Feed:

@@ -32,6 +32,8 @@ class Frame(NamedTuple):
     """The input with its alpha and depth, if it came from a picture file."""
     result: Optional[np.ndarray] = None
     """Grey, BGR or BGRA of any depth. If work sets it, picture files get this and not `data`."""
+    lost: Optional[np.ndarray] = None
+    """The mask of the pixels of `data` that a link lost."""
 
 
 def numbered(number: int) -> str:
@@ -43,11 +45,6 @@ def shrink(pixels: np.ndarray, box: Optional[Size]) -> np.ndarray:
     if size == size_of(pixels):
         return pixels
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-
-
-def shrink_picture(picture: Picture, box: Optional[Size]) -> Picture:
-    alpha = None if picture.alpha is None else shrink(picture.alpha, box)
-    return picture._replace(bgr=shrink(picture.bgr, box), alpha=alpha)
 
 
 class Source(Closing):

@@ -10,7 +10,8 @@ import numpy as np
 from ..common.errors import EdgesrError
 from ..common.sizes import Size, size_of
 from .buffer import FrameBuffer
-from .frames import Frame, Source, numbered, shrink
+from .frames import Frame, Source
+from .intake import Intake
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,10 @@ class LiveSource(Source):
 
     live = True
 
-    def __init__(self, name: str, connect: Callable[[], Feed], box: Optional[Size]) -> None:
+    def __init__(self, name: str, connect: Callable[[], Feed], intake: Intake) -> None:
         self.name = name
         self._connect = connect
-        self._box = box
+        self._intake = intake
         self.buffer = FrameBuffer()
         self._stopped = self.buffer.closed
         self._number = 0
@@ -68,16 +69,15 @@ class LiveSource(Source):
             feed.close()
 
     def _offer(self, pixels: np.ndarray) -> None:
-        captured = time.monotonic()
-        small = shrink(pixels, self._box)
-        if size_of(pixels) != self._seen_size and small is not pixels:
+        self._number += 1
+        frame = self._intake.frame(pixels, self._number, time.monotonic(), self.name)
+        if size_of(pixels) != self._seen_size and size_of(frame.data) != size_of(pixels):
             log.info(
                 "Scaling %s down from %dx%d to %dx%d. Choose another size with --size.",
-                *(self.name, *size_of(pixels), *size_of(small)),
+                *(self.name, *size_of(pixels), *size_of(frame.data)),
             )
         self._seen_size = size_of(pixels)
-        self._number += 1
-        self.buffer.put(Frame(small, numbered(self._number), captured))
+        self.buffer.put(frame)
 
     def _reconnect(self) -> Optional[Feed]:
         pause = FIRST_RETRY_S

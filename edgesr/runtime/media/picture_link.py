@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from ..common.errors import EdgesrError
 from .datagrams import HEADER, LATE_S, PAYLOAD, VERSION, Assembler, split_frame
 from .frames import DEFAULT_FPS, BadFrame, Frame, Pacer, Sink, Source
+from .intake import Intake
 from .live import Feed, LiveSource
 from .locations import Location
 
@@ -86,7 +87,7 @@ class LinkSource(LiveSource):
                 f"Cannot listen on {where.text}: {error.strerror}. Give a free port and an address "
                 "of this machine; 0.0.0.0 stands for all of them."
             ) from error
-        super().__init__(where.name, self._receive, None)
+        super().__init__(where.name, self._receive, Intake(lost="black"))
         log.info("Listening for pictures on %s.", self.name)
 
     def counters(self) -> Dict[str, int]:

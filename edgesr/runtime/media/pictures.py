@@ -38,6 +38,7 @@ class Picture(NamedTuple):
     alpha: Optional[np.ndarray] = None  # HxW, same dtype
     grey: bool = False  # the file had one colour channel
     profile: Optional[bytes] = None  # ICC profile of an RGB file
+    lost: Optional[np.ndarray] = None  # HxW uint8, 1 where a link lost the pixel
 
 
 def is_picture(path: Path) -> bool:

@@ -17,7 +17,8 @@ from .capture import (
     open_capture,
     source_pipeline,
 )
-from .frames import BadFrame, Frame, Source, shrink_picture
+from .frames import BadFrame, Frame, Source
+from .intake import Intake
 from .locations import Kind, Location
 from .picture_link import LinkSource
 from .pictures import find_pictures, is_picture, pair_paths, read_picture, to_8_bits
@@ -38,12 +39,12 @@ _PIPELINE_ADVICE = "Try it with gst-launch-1.0, ending in fakesink."
 class PictureSource(Source):
     """One picture file, or all of a folder's in order of name."""
 
-    def __init__(self, path: Path, box: Optional[Size]) -> None:
+    def __init__(self, path: Path, intake: Intake) -> None:
         self.name = str(path)
         self._root = path if path.is_dir() else path.parent
         self._paths = find_pictures(path) if path.is_dir() else [path]
         self.count = len(self._paths)
-        self._box = box
+        self._intake = intake
         self._next = 0
 
     def pair_with(self, destination: Path) -> Dict[str, Path]:
@@ -62,14 +63,19 @@ class PictureSource(Source):
         path, started = self._paths[self._next], time.monotonic()
         self._next += 1
         try:
-            picture = shrink_picture(read_picture(path), self._box)
+            picture = self._intake.picture(read_picture(path), str(path))
         except EdgesrError as error:
             raise BadFrame(str(error)) from error
-        return Frame(to_8_bits(picture.bgr), self._name_of(path), started, picture)
+        return Frame(
+            to_8_bits(picture.bgr), self._name_of(path), started, picture, lost=picture.lost
+        )
 
 
 def open_source(
-    where: Location, size: Optional[Size] = None, live_size: Optional[Size] = None
+    where: Location,
+    size: Optional[Size] = None,
+    live_size: Optional[Size] = None,
+    lost: Optional[str] = None,
 ) -> Source:
     """Open a source. The result is a context manager.
 
@@ -78,23 +84,24 @@ def open_source(
     """
     kind, text, name = where
     live_box = size or live_size or DEFAULT_SIZE
+    whole, live = Intake(size, lost), Intake(live_box, lost)
     if kind is Kind.PATH:
-        return _open_path(where, size)
+        return _open_path(where, whole)
     if kind is Kind.PIPELINE:
         ends = re.search(r"filesrc|num-buffers", text)
         pipeline = source_pipeline(text, live=not ends)
         if not ends:
-            return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, _PIPELINE_ADVICE, live_box)
+            return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, _PIPELINE_ADVICE, live)
         failure = f"Cannot open {name}. {_PIPELINE_ADVICE}"
-        return VideoSource(name, open_capture(pipeline, cv2.CAP_GSTREAMER, failure), size)
+        return VideoSource(name, open_capture(pipeline, cv2.CAP_GSTREAMER, failure), whole)
     if kind is Kind.USB:
         advice = "Check that it is plugged in and free, and that you are in the group video."
-        return CameraSource(name, int(text), cv2.CAP_ANY, advice, live_box)
+        return CameraSource(name, int(text), cv2.CAP_ANY, advice, live)
     if kind is Kind.CSI:
         pipeline = source_pipeline(csi_pipeline(int(text), live_box), live=True)
         advice = "Check its cable, then run `sudo systemctl restart nvargus-daemon`."
         log.info("Scaling %s down to fit %dx%d. Choose another size with --size.", name, *live_box)
-        return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, advice, live_box)
+        return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, advice, live)
     if kind is Kind.UDP:
         if size:
             log.warning("Ignoring --size: scaling would smear lost blocks. Pass it to `send`.")
@@ -103,17 +110,17 @@ def open_source(
         raise EdgesrError(f"{name} is not a kind of source. Give {KINDS}.")
     if text.startswith("http") and text.partition("?")[0].lower().endswith(tuple(CODECS)):
         capture = open_capture(text, cv2.CAP_FFMPEG, f"Cannot open {name}. Check the address.")
-        return VideoSource(name, capture, size)
+        return VideoSource(name, capture, whole)
     advice = "Check the address, the path and the password, and that the camera is on."
-    return CameraSource(name, text, cv2.CAP_FFMPEG, advice, live_box)
+    return CameraSource(name, text, cv2.CAP_FFMPEG, advice, live)
 
 
-def _open_path(where: Location, size: Optional[Size]) -> Source:
+def _open_path(where: Location, intake: Intake) -> Source:
     path = where.path
     if not (os.path.isfile(where.text) or os.path.isdir(where.text)):
         raise EdgesrError(f"{where.name} does not exist. Give {KINDS}.")
     if path.is_dir() or is_picture(path):
-        return PictureSource(path, size)
+        return PictureSource(path, intake)
     if path.suffix.lower() in VIDEO_SUFFIXES:
-        return open_video(path, size)
+        return open_video(path, intake)
     raise EdgesrError(f"{path} is not named as a picture or a video is. Give {KINDS}.")

@@ -16,7 +16,8 @@ from ..common.files import atomic_path
 from ..common.limits import check_size
 from ..common.sizes import Size, size_of
 from .capture import open_capture, rate_of, read_frame, silence_opencv
-from .frames import DEFAULT_FPS, BadFrame, Frame, Sink, Source, numbered, shrink
+from .frames import DEFAULT_FPS, BadFrame, Frame, Sink, Source, shrink
+from .intake import Intake
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +41,13 @@ RATE_FRAMES = 12
 class VideoSource(Source):
     """Every frame of an open capture that has an end."""
 
-    def __init__(self, name: str, capture: cv2.VideoCapture, box: Optional[Size]) -> None:
+    def __init__(self, name: str, capture: cv2.VideoCapture, intake: Intake) -> None:
         self.name = name
         self.fps = rate_of(capture)
         count = capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self.count = int(count) if 0 < count < 2**31 else None
         self._capture = capture
-        self._box = box
+        self._intake = intake
         self._number = 0
         self._held: Optional[np.ndarray] = None
 
@@ -58,7 +59,7 @@ class VideoSource(Source):
             self._look_past_failure()
             return None
         self._number += 1
-        return Frame(shrink(pixels, self._box), numbered(self._number), time.monotonic())
+        return self._intake.frame(pixels, self._number, time.monotonic(), self.name)
 
     def _look_past_failure(self) -> None:
         """OpenCV reports a damaged frame and the end alike. Only more frames tell them apart."""
@@ -76,7 +77,7 @@ class VideoSource(Source):
         self._capture.release()
 
 
-def open_video(path: Path, box: Optional[Size]) -> VideoSource:
+def open_video(path: Path, intake: Intake) -> VideoSource:
     with path.open("rb") as stream:
         if _declared_bytes(stream) > path.stat().st_size:
             raise EdgesrError(
@@ -92,7 +93,7 @@ def open_video(path: Path, box: Optional[Size]) -> VideoSource:
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
     width, height = capture.get(cv2.CAP_PROP_FRAME_WIDTH), capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
     check_size(int(width), int(height), str(path))
-    return VideoSource(str(path), capture, box)
+    return VideoSource(str(path), capture, intake)
 
 
 def _for_ffmpeg(path: Path) -> str:
@@ -236,7 +237,7 @@ class VideoSink(WriterSink):
     def _check(self) -> None:
         """OpenCV reports neither a missing encoder nor a full disk."""
         try:
-            with open_video(self._scratch, None) as written:
+            with open_video(self._scratch, Intake()) as written:
                 whole = (written.count or 0) >= 0.99 * self._written
         except EdgesrError:
             whole = False

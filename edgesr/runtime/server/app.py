@@ -83,7 +83,7 @@ class Service:
 
     def restore_frame(self, frame: Frame) -> Frame:
         """The live loop's work. Its sink is `view`."""
-        restored = self._restorer.restore(frame.data, self._history)
+        restored = self._restorer.restore(frame.data, frame.lost, self._history)
         self._metrics.frame_seconds.observe(time.monotonic() - frame.captured)
         return frame._replace(data=(frame.data, restored))
 
@@ -92,7 +92,7 @@ class Service:
         if kind not in FORMATS:
             raise BadRequest(f"format must be one of {', '.join(FORMATS)}.")
         try:
-            content = self._uploads.restore(_uploaded(), f".{kind}")
+            content = self._uploads.restore(_uploaded(), f".{kind}", request.args.get("lost"))
         except NonFiniteOutput as error:
             log.warning("An upload failed: %s", error)
             raise InternalServerError("The model gave NaN or infinity for this picture.") from error

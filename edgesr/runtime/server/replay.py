@@ -6,6 +6,7 @@ from typing import Optional, Set
 from ..common.errors import EdgesrError
 from ..common.sizes import DEFAULT_SIZE, Size
 from ..media.frames import BadFrame, Pacer, Source
+from ..media.intake import Intake
 from ..media.live import Feed, LiveSource
 from ..media.locations import Location
 from ..media.sources import SLIDESHOW_FPS, open_source
@@ -13,9 +14,11 @@ from ..media.sources import SLIDESHOW_FPS, open_source
 log = logging.getLogger(__name__)
 
 
-def open_as_live(where: Location, size: Optional[Size], live_size: Optional[Size]) -> Source:
+def open_as_live(
+    where: Location, size: Optional[Size], live_size: Optional[Size], lost: Optional[str] = None
+) -> Source:
     """Open any source as a live one. A file plays over and over at its own rate."""
-    source = open_source(where, size, live_size)
+    source = open_source(where, size, live_size, lost)
     if source.live:
         return source
 
@@ -27,7 +30,7 @@ def open_as_live(where: Location, size: Optional[Size], live_size: Optional[Size
                 yield from _paced(current, pacer, reported)
             current = open_source(where, size)
 
-    return LiveSource(source.name, play, size or live_size or DEFAULT_SIZE)
+    return LiveSource(source.name, play, Intake(size or live_size or DEFAULT_SIZE, lost))
 
 
 def _paced(source: Source, pacer: Pacer, reported: Set[str]) -> Feed:

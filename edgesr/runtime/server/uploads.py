@@ -8,7 +8,7 @@ from werkzeug.exceptions import ServiceUnavailable
 
 from ..common.sizes import Size
 from ..inference.restorer import Restorer
-from ..media.frames import shrink_picture
+from ..media.intake import Intake
 from ..media.pictures import decode_picture, encode_picture
 from ..streaming.restoring import restore_picture
 
@@ -28,7 +28,7 @@ class Uploads:
         self._working = threading.Semaphore(AT_ONCE)
         self._large = threading.Lock()
 
-    def restore(self, stream: BinaryIO, suffix: str) -> bytes:
+    def restore(self, stream: BinaryIO, suffix: str, lost: Optional[str]) -> bytes:
         """The restored picture as a file of that kind. Refuses at once if the queue is full."""
         if not self._places.acquire(blocking=False):
             raise ServiceUnavailable("The queue is full. Try again in a moment.")
@@ -36,7 +36,7 @@ class Uploads:
             held.callback(self._places.release)
             held.enter_context(self._working)
             picture = decode_picture(stream, "The upload", MAX_UPLOAD_PIXELS)
-            picture = shrink_picture(picture, self._box)
+            picture = Intake(self._box, lost).picture(picture, "An upload")
             if picture.bgr.size // 3 * self._restorer.bundle.scale**2 > LARGE_OUTPUT_PIXELS:
                 held.enter_context(self._large)
             pixels = restore_picture(self._restorer, picture)

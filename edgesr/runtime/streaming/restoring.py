@@ -12,7 +12,7 @@ from ..media.pictures import Picture, to_8_bits, to_array
 
 def restore_picture(restorer: Restorer, picture: Picture) -> np.ndarray:
     """Grey, BGR or BGRA pixels for a file, at the picture's depth."""
-    result = restorer.restore_with_alpha(picture.bgr, picture.alpha)
+    result = restorer.restore_with_alpha(picture.bgr, picture.alpha, picture.lost)
     return to_array(picture._replace(bgr=result)) if picture.alpha is None else result
 
 
@@ -22,7 +22,7 @@ def restoring(restorer: Restorer) -> Callable[[Frame], Frame]:
 
     def work(frame: Frame) -> Frame:
         if frame.picture is None:
-            return frame._replace(data=restorer.restore(frame.data, history))
+            return frame._replace(data=restorer.restore(frame.data, frame.lost, history))
         result = restore_picture(restorer, frame.picture)
         bgr = cv2.cvtColor(result, cv2.COLOR_GRAY2BGR) if result.ndim == 2 else result[..., :3]
         return frame._replace(data=to_8_bits(bgr), result=result)

@@ -24,10 +24,11 @@ def run(
     backend: str = "auto",
     threads: Optional[int] = None,
     force: bool = False,
+    lost: Optional[str] = None,
 ) -> Report:
     origin, destination = parse_source(source), parse_sink(out)
     with Restorer(bundle, backend, threads) as restorer:  # noqa: SIM117
-        with open_source(origin, size, bundle.size) as opened:
+        with open_source(origin, size, bundle.size, lost) as opened:
             if opened.live:
                 keep_recording(destination, force)
             log.info("Running %s with %s.", bundle.name, restorer.description)

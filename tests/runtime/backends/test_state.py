@@ -63,6 +63,6 @@ def test_a_second_input_is_zero_unless_given_and_a_nan_is_forgotten(opened):
 def test_each_tile_has_its_own_state_until_the_size_changes(opened):
     frame, history = np.random.default_rng(0).integers(0, 99, (70, 90, 3), np.uint8), History()
     with Restorer(*opened) as restorer:
-        restorer.restore(frame, history)
-        assert np.array_equal(restorer.restore(frame, history), 2 * frame)
-        assert np.array_equal(restorer.restore(frame[:20], history), frame[:20])
+        restorer.restore(frame, history=history)
+        assert np.array_equal(restorer.restore(frame, history=history), 2 * frame)
+        assert np.array_equal(restorer.restore(frame[:20], history=history), frame[:20])

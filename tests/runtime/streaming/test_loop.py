@@ -9,6 +9,7 @@ import pytest
 
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.media.frames import BadFrame, Frame, Sink, Source
+from edgesr.runtime.media.intake import Intake
 from edgesr.runtime.media.live import LiveSource
 from edgesr.runtime.streaming import loop
 from edgesr.runtime.streaming.loop import run_loop
@@ -138,7 +139,7 @@ def camera(box=None):
                 return
             yield item
 
-    return LiveSource("the camera", connect, box), fed
+    return LiveSource("the camera", connect, Intake(box)), fed
 
 
 def test_a_live_source_gives_the_newest_frame_and_counts_the_rest():
