@@ -17,6 +17,12 @@ def _shares(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _crfs(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] < 1 or bounds[1] > 51:
+        raise ValueError("must be from 1 to 51")
+    return bounds
+
+
 Range = Annotated[
     tuple[float, float],
     BeforeValidator(lambda value: (value, value) if isinstance(value, int | float) else value),
@@ -42,6 +48,12 @@ class PictureLink(_Link):
     """Pictures that pass untouched."""
     skip_share: Share = 0.0
     """Of the rest, those spared each kind of damage, drawn for each kind."""
+    h264_share: Share = 0.0
+    """Pictures that go through a real H.264 encoder and decoder first."""
+    h264_crf: Annotated[Range, AfterValidator(_crfs)] = (20.0, 34.0)
+    """x264's constant rate factor. Each 6 more halve the bit rate."""
+    h264_loss: ShareRange = (0.0, 0.1)
+    """Packets lost and concealed, in half of those batches."""
     learnable: bool = False
     """Whether the channel learns in stage two."""
 

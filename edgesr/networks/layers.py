@@ -34,6 +34,13 @@ def enlarge(maps: Tensor, factor: int, mode: str, like: Tensor) -> Tensor:
     return grown[:, :, : like.shape[2], : like.shape[3]]
 
 
+def pad_to_multiple(maps: Tensor, multiple: int) -> Tensor:
+    """By repeating the right and bottom edges."""
+    # Written without a remainder, which TensorRT 8.2 lacks.
+    below, right = ((n + multiple - 1) // multiple * multiple - n for n in maps.shape[2:])
+    return F.pad(maps, [0, right, 0, below], "replicate")
+
+
 def dilate(maps: Tensor, side: int) -> Tensor:
     return F.max_pool2d(maps, side, 1, side // 2)
 
@@ -112,7 +119,7 @@ class Trunk(nn.Module):
         self.up = nn.ModuleList(block(stage.width, inner) for inner in stage.up)
 
     def forward(
-        self, features: Tensor, middle: Callable[[Tensor], Tensor], *context: Tensor
+        self, features: Tensor, middle: Callable[[Tensor], Tensor], *context: object
     ) -> Tensor:
         for block in self.down:
             features = block(features, *context)

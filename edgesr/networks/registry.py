@@ -20,6 +20,8 @@ class Network(nn.Module):
     task: ClassVar[str]
     fp32_scopes: ClassVar[tuple[str, ...]] = ()
     """Names of the submodules that would overflow in FP16."""
+    trained_on_link = True
+    """False for anyone else's network, which has never seen a damaged picture."""
     config: Any
     scale = 1
     """Of the output picture against the input."""
@@ -49,6 +51,11 @@ class RestorationNetwork(Network):
     task = RESTORATION
     extra_inputs: tuple[Port, ...] = ()
 
+    @property
+    def shuffle(self) -> int:
+        """The factor of the pixel shuffle that `subpixels` leaves out."""
+        return self.scale
+
     def restored(self, picture: Tensor, lost: Tensor | None = None) -> Tensor:
         """The output for a picture on its own, whether or not this network takes a mask."""
         output = self(picture, lost) if LOST in self.extra_inputs else self(picture)
@@ -58,7 +65,7 @@ class RestorationNetwork(Network):
         self, picture: Tensor, lost: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """For training: the output before its pixel shuffle, and any embedding to distill."""
-        return F.pixel_unshuffle(self.restored(picture, lost), self.scale), None
+        return F.pixel_unshuffle(self.restored(picture, lost), self.shuffle), None
 
 
 class CodecNetwork(Network):

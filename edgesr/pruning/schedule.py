@@ -57,7 +57,7 @@ def prune(
     identity |= {"ratio": ratio, "rounds": len(batches)}
 
     network = start.network.to(dataset.device)
-    before_db = fmean(task_of(network).validate(dataset.validation, recipe.data).values())
+    before_db = fmean(task_of(network).validate(dataset.validation, recipe).values())
     made: list[Cut] = []
     runs, checkpoints = [], []
     failed: dict[str, Any] | None = None

@@ -12,7 +12,7 @@ from edgesr.runtime.bundle import Port
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.sizes import DEFAULT_SIZE, Size
 from edgesr.tasks.objective import Objective
-from edgesr.tasks.recipe import Data, Recipe
+from edgesr.tasks.recipe import Recipe
 
 
 class GraphSpec(NamedTuple):
@@ -56,13 +56,13 @@ class Task[N: Network](ABC):
         """The training examples and the loss."""
 
     @abstractmethod
-    def validation_errors(self, target: Tensor, seed: int, data: Data) -> dict[str, Tensor]:
+    def validation_errors(self, target: Tensor, seed: int, recipe: Recipe) -> dict[str, Tensor]:
         """The mean squared error on one picture under each condition, the same for each seed."""
 
     @torch.no_grad()
-    def validate(self, photos: list[Tensor], data: Data) -> dict[str, float]:
+    def validate(self, photos: list[Tensor], recipe: Recipe) -> dict[str, float]:
         """Mean PSNR in dB under each condition, on uint8 [3, H, W] photos."""
-        errors = [self.validation_errors(x[None] / 255, n, data) for n, x in enumerate(photos)]
+        errors = [self.validation_errors(x[None] / 255, n, recipe) for n, x in enumerate(photos)]
         return {
             name: float(-10 * (torch.cat([each[name] for each in errors]) + 1e-10).log10().mean())
             for name in errors[0]

@@ -13,10 +13,11 @@ from edgesr.networks.registry import CodecNetwork
 from edgesr.tasks.base import GraphSpec, Task, dynamic_port
 from edgesr.tasks.losses import squared_error
 from edgesr.tasks.objective import Batch, Objective
-from edgesr.tasks.recipe import Data, Recipe
+from edgesr.tasks.recipe import Recipe
 
 VALIDATION_SNRS_DB = (1, 7, 19)
-CHECK_LINK = SymbolLink(snr_db=(19, 19))
+CHECK_LINK = SymbolLink(snr_db=(19, 19), loss=(0.01, 0.01))
+"""It erases symbols, so that an engine is also checked on how it finds exact zeros."""
 
 
 def _heard(symbols: Tensor, link: SymbolLink, generator: Generator) -> Tensor:
@@ -70,7 +71,7 @@ class CodecTask(Task[CodecNetwork]):
     def objective(self, recipe: Recipe, teacher: CodecNetwork | None = None) -> Objective:
         return CodecObjective(self.network, recipe, teacher)
 
-    def validation_errors(self, target: Tensor, seed: int, data: Data) -> dict[str, Tensor]:
+    def validation_errors(self, target: Tensor, seed: int, recipe: Recipe) -> dict[str, Tensor]:
         """Of RGB at each SNR."""
         symbols, generator, errors = self.network.encode(target), Generator(seed, target.device), {}
         for snr_db in VALIDATION_SNRS_DB:

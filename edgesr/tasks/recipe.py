@@ -25,6 +25,8 @@ class Data(Strict):
     """Crops turned into night scenes or given letterbox bars."""
     camera_share: Share = 0.0
     """Low-resolution pictures made as cameras make them: aliased, JPEG-compressed or both."""
+    graphics_share: Share = 0.0
+    """Crops with text, codes, charts and dark shapes drawn over them or in their place."""
     memory_mb: int = Field(default=2048, ge=1)
     """Decoded photos held at once. A larger folder takes turns."""
     turn_steps: int = Field(default=500, ge=1)

@@ -1,6 +1,7 @@
 """Restoration: from a damaged low-resolution picture to a clean, larger one."""
 
 from collections.abc import Callable, Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from torch.nn import functional as F
 
 from edgesr.channels.camera import make_low_res
 from edgesr.channels.config import PRESETS
-from edgesr.channels.generator import Generator
+from edgesr.channels.generator import Generator, chosen
+from edgesr.channels.h264 import through_h264
 from edgesr.channels.picture import DCDM
 from edgesr.channels.reduce import reduce_bicubic
 from edgesr.networks.registry import LOST, RestorationNetwork
 from edgesr.tasks.base import GraphSpec, Task, dynamic_port
+from edgesr.tasks.graphics import draw_graphics
 from edgesr.tasks.losses import Perceptual, sobel, squared_error
 from edgesr.tasks.objective import Batch, Objective
-from edgesr.tasks.recipe import Data, Recipe
+from edgesr.tasks.recipe import Recipe
 
 LUMA_RANGE = 219 / 255
 
@@ -25,6 +28,7 @@ LUMA_RANGE = 219 / 255
 class RestorationObjective(Objective):
     error_floor = 1e-3
     channel: DCDM
+    network: RestorationNetwork
 
     def __init__(
         self, network: RestorationNetwork, recipe: Recipe, teacher: RestorationNetwork | None = None
@@ -39,15 +43,37 @@ class RestorationObjective(Objective):
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
     ) -> Batch:
         rng.integers(2**62)  # Stored checkpoints resume on the same batches only with this draw.
-        low_res = make_low_res(pictures, self.network.scale, self.recipe.data.camera_share, rng)
+        pictures, low_res = self._pairs(pictures, rng)
         with torch.set_grad_enabled(stage_two):
             damage = self.channel.draw(low_res, generator)
             inputs = damage.apply(low_res).contiguous(memory_format=torch.channels_last)
-        target = F.pixel_unshuffle(pictures, self.network.scale)
+        target = F.pixel_unshuffle(pictures, self.network.shuffle)
         return Batch(pictures, target.contiguous(memory_format=torch.channels_last), inputs, damage)
 
+    def _pairs(self, pictures: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The targets, and what the sender makes of them."""
+        data, link, scale = self.recipe.data, self.recipe.picture_link, self.network.scale
+        drawn = chosen(len(pictures), data.graphics_share, rng) if data.graphics_share else []
+        for index in drawn:
+            pictures[index] = _with_graphics(pictures[index], scale, rng)
+        low_res = make_low_res(pictures, scale, data.camera_share, rng)
+        for index in drawn:
+            if rng.random() < 0.6:  # as sharp as a screen gives it
+                low_res[index] = F.avg_pool2d(pictures[index], scale)
+        if link.h264_share and (coded := chosen(len(pictures), link.h264_share, rng)):
+            low_res[coded] = through_h264(pictures[coded], scale, link, rng)
+        return pictures, low_res
+
     def outputs(self, network: RestorationNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        return network.subpixels(batch.inputs, batch.channel.lost)
+        if self.network.trained_on_link and not network.trained_on_link:
+            clean = reduce_bicubic(batch.pictures, network.scale).clamp(0, 1)
+            output, embedding = network.subpixels(clean)  # damage would only confuse this teacher
+        else:
+            output, embedding = network.subpixels(batch.inputs, batch.channel.lost)
+        if network.shuffle != self.network.shuffle:  # a teacher of another layout
+            picture = F.pixel_shuffle(output, network.shuffle)
+            output = F.pixel_unshuffle(picture, self.network.shuffle)
+        return output, embedding
 
     def extra_loss(
         self, output: Tensor, batch: Batch, stage_two: bool, mixed: torch.autocast
@@ -55,7 +81,7 @@ class RestorationObjective(Objective):
         weights, scale = self.recipe.loss, self.network.scale
         if not (weights.edge or weights.perceptual or weights.consistency):
             return 0.0
-        output, terms = F.pixel_shuffle(output, scale), []
+        output, terms = F.pixel_shuffle(output, self.network.shuffle), []
         if weights.edge:
             terms.append(weights.edge * sobel(output, batch.pictures))
         if self.perceptual is not None:
@@ -70,8 +96,9 @@ class RestorationObjective(Objective):
 class RestorationTask(Task[RestorationNetwork]):
     @staticmethod
     def recipe_problem(recipe: Recipe) -> str | None:
-        if recipe.data.crop % (scale := getattr(recipe.network, "scale", 1)):
-            return f"data.crop must be a multiple of {scale} for this network"
+        step = getattr(recipe.network, "scale", 1) * getattr(recipe.network, "input_stride", 1)
+        if recipe.data.crop % step:
+            return f"data.crop must be a multiple of {step} for this network"
         # torch's compiler fails on the gradient of edge padding, which a learning channel needs.
         if recipe.schedule.compile and recipe.picture_link.learnable:
             return "schedule.compile is for a channel that does not learn"
@@ -83,14 +110,23 @@ class RestorationTask(Task[RestorationNetwork]):
     def objective(self, recipe: Recipe, teacher: RestorationNetwork | None = None) -> Objective:
         return RestorationObjective(self.network, recipe, teacher)
 
-    def validation_errors(self, target: Tensor, seed: int, data: Data) -> dict[str, Tensor]:
-        """Of luma at each preset. A recipe that trains on camera frames is judged on those too."""
-        generator, scale = Generator(seed, target.device), self.network.scale
+    def validation_errors(self, target: Tensor, seed: int, recipe: Recipe) -> dict[str, Tensor]:
+        """Of luma at each preset, or for an H.264 link on clean and coded frames.
+
+        A recipe that trains on camera frames is judged on those too.
+        """
+        generator, scale, link = (
+            Generator(seed, target.device),
+            self.network.scale,
+            recipe.picture_link,
+        )
         low_res = reduce_bicubic(target, scale).clamp(0, 1)
-        inputs: dict[str, tuple[Tensor, ...]] = {
-            n: _damaged(low_res, n, generator) for n in PRESETS
-        }
-        if data.camera_share:
+        inputs: dict[str, tuple[Tensor, ...]] = {"clean": (low_res,)}
+        if link.h264_share:
+            inputs["h264"] = (through_h264(target, scale, link, np.random.default_rng(seed)),)
+        else:
+            inputs = {name: _damaged(low_res, name, generator) for name in PRESETS}
+        if recipe.data.camera_share:
             inputs["camera"] = (make_low_res(target, scale, 1, np.random.default_rng(seed)),)
         return {
             name: squared_error(self.network.restored(*each), target, chroma=0) * LUMA_RANGE**2
@@ -112,9 +148,10 @@ class RestorationTask(Task[RestorationNetwork]):
         return {"model": GraphSpec(network, inputs, outputs)}
 
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
-        for target, preset in zip(targets, ("moderate", "clean"), strict=True):
+        presets = cycle(("moderate", "clean", "severe", "mild"))
+        for seed, (target, preset) in enumerate(zip(targets, presets, strict=False)):
             low_res = reduce_bicubic(target, self.network.scale)
-            picture, lost = _damaged(low_res, preset, Generator(0))
+            picture, lost = _damaged(low_res, preset, Generator(seed))
             mask = {LOST.name: lost} if LOST in self.network.extra_inputs else {}
             yield {"picture": picture, **mask}
 
@@ -123,3 +160,8 @@ def _damaged(pictures: Tensor, preset: str, generator: Generator) -> tuple[Tenso
     """The pictures after a preset link, and their mask."""
     damage = DCDM(PRESETS[preset]).to(pictures.device).draw(pictures, generator)
     return damage.apply(pictures), damage.lost
+
+
+def _with_graphics(picture: Tensor, scale: int, rng: np.random.Generator) -> Tensor:
+    photo = (picture * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+    return torch.from_numpy(draw_graphics(photo, scale, rng)).permute(2, 0, 1) / 255

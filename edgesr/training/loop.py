@@ -5,6 +5,7 @@ import logging
 import math
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -17,6 +18,7 @@ from torch import nn
 from tqdm import tqdm
 
 from edgesr.channels.generator import Generator
+from edgesr.networks.registry import Network
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.tasks import task_of
 from edgesr.tasks.objective import Batch, Objective
@@ -62,9 +64,13 @@ class Trainer:
         folder: Path,
         identity: dict[str, Any],
         stream: int = 0,
+        judge: Callable[[Network], dict[str, float]] | None = None,
     ) -> None:
-        """Runs with another `stream` draw other batches from the same seed."""
-        self.stream = stream
+        """Runs with another `stream` draw other batches from the same seed.
+
+        `judge` gives a network's scores in dB, in place of its task's validation.
+        """
+        self.stream, self.judge = stream, judge or self._task_scores
         self.dataset, self.folder, self.recipe = dataset, folder, objective.recipe
         self.objective = objective.to(dataset.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = objective.network
@@ -190,9 +196,12 @@ class Trainer:
             list(self.average.parameters()), list(self.network.parameters()), 1 - decay
         )
 
+    def _task_scores(self, network: Network) -> dict[str, float]:
+        return task_of(network).validate(self.dataset.validation, self.recipe)
+
     def _validate(self, board: Any) -> None:
         progress = self.progress
-        scores = agreed(task_of(self.average).validate(self.dataset.validation, self.recipe.data))
+        scores = agreed(self.judge(self.average))
         progress.history.append({"step": progress.step, **scores})
         for name, value in scores.items():
             board.add_scalar(f"psnr/{name.replace(' ', '_')}", value, progress.step)

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from edgesr.networks.casr.blocks import ModulatedBlock, modulations
 from edgesr.networks.casr.holes import ceiling, fill_holes
-from edgesr.networks.casr.network import ModulatedBlock
 from edgesr.networks.cbjscc.blocks import GDN
 from edgesr.networks.cbjscc.config import CBJSCCConfig
 from edgesr.networks.layers import WindowAttention
@@ -55,7 +55,9 @@ def test_modulation_scales_and_shifts_each_channel():
     block, x, embedding = ModulatedBlock(8, 8, 3), torch.randn(2, 8, 4, 4), torch.randn(2, 64)
     block.second.weight.data.zero_()
     expected = (1 + block.gamma(embedding)) * x.permute(2, 3, 0, 1) + block.beta(embedding)
-    torch.testing.assert_close(block(x, embedding), expected.permute(2, 3, 0, 1))
+    torch.testing.assert_close(
+        block(x, modulations(block, embedding)), expected.permute(2, 3, 0, 1)
+    )
 
 
 def test_lost_blocks_are_found_and_filled_beside_a_letterbox():

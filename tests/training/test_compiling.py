@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from edgesr.networks.casr.network import PlainBlock
+from edgesr.networks.casr.blocks import PlainBlock
 from edgesr.networks.config import Stage
 from edgesr.networks.layers import Trunk
 from edgesr.networks.model_file import load_model

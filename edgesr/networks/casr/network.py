@@ -1,159 +1,129 @@
 """CASR-Net: restores and upscales a picture that the link damaged (paper, section 2.3)."""
 
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from edgesr.networks.casr.adapting import adapted
+from edgesr.networks.casr.blocks import CSFE, DSCA, ModulatedBlock, PlainBlock, modulations
 from edgesr.networks.casr.config import CASRConfig
-from edgesr.networks.casr.holes import Filled, ceiling, fill_holes
-from edgesr.networks.config import HEADS, NetworkConfig
-from edgesr.networks.layers import Trunk, WindowAttention, conv, damped, shrink, shuffle_to_rgb
-from edgesr.networks.registry import LOST, RestorationNetwork, register
-from edgesr.networks.widths import widths_of
+from edgesr.networks.casr.holes import Filled, KernelFill, ceiling, fill_holes
+from edgesr.networks.config import NetworkConfig
+from edgesr.networks.layers import (
+    Trunk,
+    conv,
+    damped,
+    pad_to_multiple,
+    shrink,
+    shuffle_to_rgb,
+)
+from edgesr.networks.registry import LOST, Network, RestorationNetwork, register
+from edgesr.runtime.bundle import Port
 
-EMBEDDING = 64
-SQUEEZE = 16
 MIRRORS = [[2, 3], [2], [3]]
 """The axes that each view after the first reverses."""
 
 
-class CSFE(nn.Module):
-    """Channel state feature extractor: a picture to a [batch, 64] embedding."""
+def _interpolator(scale: int, stride: int) -> nn.Conv2d:
+    """A layer that starts as quadratic interpolation, once its output is shuffled.
 
-    def __init__(self, widths: tuple[int, int, int]) -> None:
-        super().__init__()
-        self.convs = nn.ModuleList(
-            conv(inputs, outputs, 3, stride=2)
-            for inputs, outputs in zip((4, *widths), widths, strict=False)
-        )
-        self.hidden = nn.Linear(widths[-1], EMBEDDING)
-        self.out = nn.Linear(EMBEDDING, EMBEDDING)
-
-    def forward(self, features: Tensor) -> Tensor:
-        for layer in self.convs:
-            features = F.relu(layer(features))
-        pooled = F.adaptive_avg_pool2d(features, 1).flatten(1)
-        return self.out(F.relu(self.hidden(pooled))).tanh()
-
-
-class PlainBlock(nn.Module):
-    """A residual block. Its ReLU and its sum fuse, so it costs its convolutions alone."""
-
-    def __init__(self, width: int, inner: int, second_kernel: int) -> None:
-        super().__init__()
-        self.first = conv(width, inner, 3)
-        self.second = conv(inner, width, second_kernel)
-
-    def residual(self, features: Tensor) -> Tensor:
-        return self.second(F.relu(self.first(features)))
-
-    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
-        return features + self.residual(features)
-
-
-class ModulatedBlock(PlainBlock):
-    """A residual channel-attention block, then dynamic feature modulation (eq. 10)."""
-
-    def __init__(self, width: int, inner: int, second_kernel: int) -> None:
-        super().__init__(width, inner, second_kernel)
-        self.squeeze = nn.Linear(width, SQUEEZE)
-        self.excite = damped(nn.Linear(SQUEEZE, width))
-        self.gamma = damped(nn.Linear(EMBEDDING, width))
-        self.beta = damped(nn.Linear(EMBEDDING, width))
-
-    def forward(self, features: Tensor, embedding: Tensor) -> Tensor:
-        residual = self.residual(features)
-        pooled = F.adaptive_avg_pool2d(residual, 1).flatten(1)
-        attention = self.excite(F.relu(self.squeeze(pooled))).sigmoid()
-        features = features + residual * attention[:, :, None, None]
-        gamma, beta = 1 + self.gamma(embedding), self.beta(embedding)
-        return features * gamma[:, :, None, None] + beta[:, :, None, None]
-
-
-class DSCA(nn.Module):
-    """Deep queries attend to shallow keys and values (eq. 11), within a window."""
-
-    def __init__(self, deep: int, shallow: int, stride: int, window: int) -> None:
-        super().__init__()
-        self.stride, self.window = stride, window
-        width = max(deep // 2 // HEADS, 1) * HEADS
-        self.query = conv(deep, width)
-        self.key = conv(shallow, width)
-        self.value = conv(shallow, width)
-        self.attend = WindowAttention(window)
-        self.out = damped(conv(width, deep))
-
-    def forward(self, deep: Tensor, shallow: Tensor) -> Tensor:
-        pooled = shrink(shallow, self.stride)
-        padded = F.pad(pooled, [self.window // 2] * 4)
-        keys, values = self.key(padded), self.value(padded)
-        return deep + self.out(self.attend(self.query(deep), keys, values))
-
-
-def _interpolator(scale: int) -> nn.Conv2d:
-    """A 3x3 layer that starts as quadratic interpolation, once its output is shuffled."""
+    It takes a picture with a border of 1. At a stride, it leaves the colours apart to cost less.
+    """
     at = (torch.arange(scale) + 0.5) / scale - 0.5
     taps = torch.stack([at * (at - 1) / 2, 1 - at * at, at * (at + 1) / 2], 1)
-    kernels = torch.einsum("oc,iy,jx->oijcyx", torch.eye(3), taps, taps)
-    layer = nn.Conv2d(3, 3 * scale**2, 3)
-    layer.weight.data.copy_(kernels.flatten(0, 2))
+    taps = torch.cat([F.pad(taps, [shift, stride - 1 - shift]) for shift in range(stride)])
+    colours = torch.eye(3) if stride == 1 else torch.ones(3, 1)
+    kernels = torch.einsum("oc,iy,jx->oijcyx", colours, taps, taps).flatten(0, 2)
+    layer = nn.Conv2d(3, len(kernels), 2 + stride, stride, groups=3 // colours.shape[1])
+    layer.weight.data.copy_(kernels)
     return damped(layer, gain=1.0)
 
 
 @register
 class CASRNet(RestorationNetwork):
     config_type = CASRConfig
-    extra_inputs = (LOST,)
+    extra_inputs: tuple[Port, ...] = (LOST,)
+    fp32_scopes: ClassVar[tuple[str, ...]] = ("fill",)
 
     def __init__(self, config: CASRConfig) -> None:
         super().__init__(config)
-        self.scale = config.scale
-        self.stride = 2 ** (len(config.stages) - 1)
+        self.scale, self.input_stride = config.scale, config.input_stride
+        coarsest = 2 ** (len(config.stages) - 1)
+        self.stride = self.input_stride * coarsest
         width, deep = config.stages[0].width, config.stages[-1].width
-        self.csfe = CSFE(config.csfe_widths)
-        self.stem = nn.Conv2d(4, width, 3)
+        self.fill = KernelFill() if config.fill == "kernel" else fill_holes
+        self.csfe = CSFE(config.csfe_widths, config.csfe_hidden)
+        # At a stride, only the CSFE and the fill see the mask, which keeps the stem's cost down.
+        step = self.input_stride
+        self.stem = nn.Conv2d(4 if step == 1 else 3, width, 3 * step, step)
         # Zero-mean kernels see detail from the first step, where brightness would drown it.
         self.stem.weight.data -= 0.9 * self.stem.weight.data.mean((2, 3), keepdim=True)
         damped(self.stem, gain=2.0)
         kinds = [PlainBlock] * config.plain_stages + [ModulatedBlock] * len(config.stages)
         blocks = [partial(kind, second_kernel=config.second_kernel) for kind in kinds]
         self.trunk = Trunk(config.stages, blocks)
-        self.dsca = DSCA(deep, width, self.stride, config.attention_window)
+        self.dsca = DSCA(deep, width, coarsest, config.attention_window, config.attention_width)
         self.tail = conv(width, config.tail_width, 3) if config.tail_width else None
-        self.detail = damped(conv(config.tail_width or width, 3 * self.scale**2), gain=0.02)
-        self.base = _interpolator(self.scale)
+        self.detail = damped(conv(config.tail_width or width, 3 * self.shuffle**2), gain=0.02)
+        self.base = _interpolator(self.scale, step)
+
+    @property
+    def shuffle(self) -> int:
+        return self.scale * self.input_stride
 
     def forward(self, picture: Tensor, lost: Tensor | None = None) -> Tensor:
-        holes = fill_holes(picture, lost)
+        holes = self._filled(picture, lost)
         subpixels, _ = self.restore(holes)
         if mirrors := MIRRORS[: self.config.views - 1]:
             views = (self._mirrored(holes, axes) for axes in mirrors)
             subpixels = sum(views, subpixels) * (1 / self.config.views)
-        # One pass both clips at white and keeps true black black; the ReLU fuses.
-        capped = torch.minimum(F.relu(subpixels), ceiling(holes.picture))
-        return shuffle_to_rgb(capped, self.scale)
+        output = self._picture(subpixels, holes)
+        if self.input_stride == 1:
+            return output
+        return output[:, :, : picture.shape[2] * self.scale, : picture.shape[3] * self.scale]
 
     def subpixels(self, picture: Tensor, lost: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return self.restore(fill_holes(picture, lost))
+        return self.restore(self._filled(picture, lost))
+
+    def _filled(self, picture: Tensor, lost: Tensor | None) -> Filled:
+        holes = self.fill(picture, lost)
+        if self.input_stride == 1:
+            return holes
+        return Filled(*(pad_to_multiple(maps, self.input_stride) for maps in holes))
+
+    def _picture(self, subpixels: Tensor, holes: Filled) -> Tensor:
+        # One pass both clips at white and keeps true black black; the ReLU fuses.
+        capped = torch.minimum(F.relu(subpixels), ceiling(holes.picture, self.input_stride))
+        return shuffle_to_rgb(capped, self.shuffle)
 
     def restore(self, holes: Filled) -> tuple[Tensor, Tensor]:
-        """The learned part: [batch, 3 * scale^2, H, W] subpixels, and the CSFE embedding."""
-        filled, lost = holes
-        inputs = torch.cat([filled * 4 - 2, lost], 1)
-        embedding = self.csfe(inputs)
-        shallow = self.stem(F.pad(inputs, [1] * 4, "replicate"))
-        features = self.trunk(shallow, lambda deep: self.dsca(deep, shallow), embedding)
-        if self.tail is not None:
-            features = F.relu(self.tail(features))
-        return self.base(F.pad(filled, [1] * 4, "replicate")) + self.detail(features), embedding
+        """The learned part: [batch, 3 * shuffle^2, rows, columns], and the CSFE embedding."""
+        features, embedding = self._features(holes)
+        return self._subpixels(holes, features), embedding
+
+    def _features(self, holes: Filled, extra: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """`extra` is added to the stem's output."""
+        centred, step = holes.picture * 4 - 2, self.input_stride
+        inputs = torch.cat([centred, holes.lost], 1)
+        embedding = self.csfe(inputs if step == 1 else shrink(inputs, step))
+        shallow = self.stem(F.pad(inputs if step == 1 else centred, [step] * 4, "replicate"))
+        shallow = shallow if extra is None else shallow + extra
+        features = self.trunk(
+            shallow, lambda deep: self.dsca(deep, shallow), modulations(self.trunk, embedding)
+        )
+        return features if self.tail is None else F.relu(self.tail(features)), embedding
+
+    def _subpixels(self, holes: Filled, features: Tensor) -> Tensor:
+        return self.base(F.pad(holes.picture, [1] * 4, "replicate")) + self.detail(features)
 
     def _mirrored(self, holes: Filled, axes: list[int]) -> Tensor:
         """The subpixels of the mirror image, turned back.
 
-        Holes are filled before mirroring, since the grid of blocks starts at the top left.
+        Holes are filled before mirroring, since the fill's grid starts at the top left.
         """
         subpixels, _ = self.restore(Filled(*(maps.flip(axes) for maps in holes)))
         places = np.arange(3 * self.scale**2).reshape(1, 3, self.scale, self.scale)
@@ -163,23 +133,5 @@ class CASRNet(RestorationNetwork):
         attention = [self.dsca.query, self.dsca.key, self.dsca.value]
         return [self.detail, self.base, self.csfe.out, *attention]
 
-    def adapted(self, config: NetworkConfig) -> "CASRNet | None":
-        """`config` may change the views, which have no weights, and add blocks at the ends of its
-        stages' lists, which start out changing nothing."""
-        if not isinstance(config, CASRConfig):
-            return None
-        self.config = own = self.config.model_copy(update={"views": config.views})
-        if own == config:
-            return self
-        if own.model_copy(update={"stages": config.stages}) != config:
-            return None
-        deeper, known = CASRNet(config), widths_of(self)
-        if len(own.stages) != len(config.stages) or not known.items() <= widths_of(deeper).items():
-            return None
-        deeper.load_state_dict(self.state_dict(), strict=False)
-        for name, block in deeper.named_modules():
-            if isinstance(block, PlainBlock) and f"{name}.first" not in known:
-                for part, layer in block.named_children():
-                    if part in ("second", "gamma", "beta"):  # their biases start at zero
-                        nn.init.zeros_(layer.get_parameter("weight"))
-        return deeper
+    def adapted(self, config: NetworkConfig) -> Network | None:
+        return adapted(self, config) if isinstance(config, CASRConfig) else None

@@ -5,12 +5,11 @@ up: channels 2k and 2k+1 are the I and Q of one complex symbol.
 """
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from edgesr.networks.cbjscc.blocks import IRAB, MixBlock, PowerNorm
 from edgesr.networks.cbjscc.config import CBJSCCConfig
 from edgesr.networks.cbjscc.edge import BLOCK, EdgeDecoder, EdgeEncoder
-from edgesr.networks.layers import conv
+from edgesr.networks.layers import conv, pad_to_multiple
 from edgesr.networks.registry import CodecNetwork, register
 
 
@@ -74,12 +73,7 @@ class CBJSCC(CodecNetwork):
             self.decoder = PaperDecoder(config.width, self.symbol_channels)
 
     def encode(self, picture: Tensor) -> Tensor:
-        height, width = picture.shape[2:]
-        # Written without a remainder, which TensorRT 8.2 lacks.
-        right, below = (
-            (n + self.stride - 1) // self.stride * self.stride - n for n in (width, height)
-        )
-        return self.encoder(F.pad(picture, [0, right, 0, below], "replicate"))
+        return self.encoder(pad_to_multiple(picture, self.stride))
 
     def decode(self, symbols: Tensor) -> Tensor:
         return self.decoder(symbols)
