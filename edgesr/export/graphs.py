@@ -16,6 +16,13 @@ from edgesr.runtime.common.sizes import Size
 
 OPSET, IR_VERSION = 13, 7
 VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Constant"}
+QUANTISERS = {"QuantizeLinear", "DequantizeLinear"}
+WEIGHTS_AT = {
+    **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose"), 1),
+    "QLinearConv": 3,
+}
+"""Which input of each kind of convolution holds its weights."""
+PRODUCTS = {"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"}
 
 Shape = tuple[int, ...]
 
@@ -30,6 +37,7 @@ class Cost(NamedTuple):
     macs: int
     traffic_bytes: int
     """FP16 bytes that all layers read and write, if only a ReLU fuses into its convolution."""
+    layers: int = 0
 
 
 def open_session(graph: onnx.ModelProto, optimise: bool = True) -> ort.InferenceSession:
@@ -135,8 +143,30 @@ def shapes_of(model: onnx.ModelProto) -> dict[str, Shape]:
 
 
 def count_weights(model: onnx.ModelProto) -> int:
-    floats = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
-    return sum(math.prod(t.dims) for t in model.graph.initializer if t.data_type in floats)
+    """Float or quantised, without the scales and zero points that come with the latter."""
+    types = onnx.TensorProto
+    kinds = {types.FLOAT, types.FLOAT16, types.INT8, types.UINT8, types.INT32}
+    settings = {
+        name
+        for node in model.graph.node
+        for index, name in enumerate(node.input)
+        if (node.op_type in QUANTISERS and index)
+        or (node.op_type.startswith("QLinear") and index not in (0, 3, 8))
+        or (node.op_type.endswith("Integer") and index > 1)
+    }
+    return sum(
+        math.prod(tensor.dims)
+        for tensor in model.graph.initializer
+        if tensor.data_type in kinds and tensor.name not in settings
+    )
+
+
+def macs_of(node: onnx.NodeProto, shapes: dict[str, Shape]) -> int:
+    source, result = shapes.get(next(iter(node.input), ""), ()), shapes[node.output[0]]
+    if node.op_type in WEIGHTS_AT:
+        positions = source if node.op_type == "ConvTranspose" else result
+        return math.prod(positions) * math.prod(shapes[node.input[WEIGHTS_AT[node.op_type]]][1:])
+    return math.prod(result) * source[-1] if node.op_type in PRODUCTS else 0
 
 
 def cost_of(fixed: onnx.ModelProto) -> Cost | None:
@@ -144,28 +174,27 @@ def cost_of(fixed: onnx.ModelProto) -> Cost | None:
     shapes = shapes_of(fixed)
     constants = {tensor.name for tensor in fixed.graph.initializer}
     convolved = {node.output[0] for node in fixed.graph.node if node.op_type == "Conv"}
-    macs = values = 0
+    macs = values = layers = 0
     for node in fixed.graph.node:
         if any(0 in shapes.get(name, (0,)) for name in node.output):
             return None
-        source, result = shapes.get(next(iter(node.input), ""), ()), shapes[node.output[0]]
-        if node.op_type in ("Conv", "ConvTranspose"):
-            positions = result if node.op_type == "Conv" else source
-            macs += math.prod(positions) * math.prod(shapes[node.input[1]][1:])
-        elif node.op_type in ("MatMul", "Gemm"):
-            macs += math.prod(result) * source[-1]
-        if node.op_type not in VIEWS and not (
-            node.op_type == "Relu" and node.input[0] in convolved
-        ):
+        if node.op_type in VIEWS:
+            continue
+        macs, layers = macs + macs_of(node, shapes), layers + 1
+        if not (node.op_type == "Relu" and node.input[0] in convolved):
             moved = {*node.input, *node.output} - constants - {""}
             values += sum(math.prod(shapes[name]) for name in moved)
-    return Cost(macs, 2 * values)
+    return Cost(macs, 2 * values, layers)
+
+
+def counted(name: str, graph: OnnxGraph) -> Graph:
+    """A graph as a bundle describes it, with its costs if its size is fixed, but with no files."""
+    cost = cost_of(graph.model) if isinstance(graph.inputs[0].shape[2], int) else None
+    return Graph(name, {}, "", graph.inputs, graph.outputs, **(cost._asdict() if cost else {}))
 
 
 def save_graph(folder: Path, name: str, graph: OnnxGraph) -> Graph:
     """Write the FP32 file of a bundle's graph, and describe it."""
     path = folder / f"{name}.onnx"
     onnx.save(graph.model, path)
-    saved = Graph(name, {"FP32": path}, sha256_of(path), graph.inputs, graph.outputs)
-    cost = cost_of(graph.model) if isinstance(graph.inputs[0].shape[2], int) else None
-    return saved._replace(**cost._asdict()) if cost else saved
+    return counted(name, graph)._replace(files={"FP32": path}, sha256=sha256_of(path))

@@ -92,7 +92,7 @@ def test_what_tensorrt_8_2_refuses_is_caught(model, problem):
 
 def test_costs_follow_a_hand_count():
     model = graph("a = Conv(x, w) b = Relu(a) y = Add(b, x)")
-    assert cost_of(model) == (16, 2 * 16 * (2 + 3))
+    assert cost_of(model) == (16, 2 * 16 * (2 + 3), 3)
 
 
 def test_the_half_runner_rounds_between_layers_and_sees_a_hidden_overflow():

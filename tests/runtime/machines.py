@@ -32,7 +32,8 @@ HWMON = "sys/bus/i2c/drivers/ina3221/1-0040/hwmon/hwmon3"
 ORIN = {
     "proc/device-tree/model": "NVIDIA Jetson Orin Nano Engineering Reference Developer Kit Super\0",
     "etc/nv_tegra_release": "# R36 (release), REVISION: 4.4, GCID: 41062509, BOARD: generic\n",
-    "etc/nvpmodel.conf": "< POWER_MODEL ID=0 NAME=15W >\n< POWER_MODEL ID=1 NAME=25W >\n",
+    "proc/meminfo": "MemTotal:  7800000 kB\nMemAvailable:  6000000 kB\n",
+    "etc/nvpmodel.conf": "< POWER_MODEL ID=1 NAME=25W >\n< POWER_MODEL ID=2 NAME=MAXN_SUPER >\n",
     "var/lib/nvpmodel/status": "pmode:0001",
     "sys/class/devfreq/15340000.vic/cur_freq": "115200000\n",
     **{f"sys/class/devfreq/17000000.gpu/{f}_freq": "918000000\n" for f in ("cur", "min", "max")},
@@ -45,6 +46,11 @@ ORIN = {
     f"{HWMON}/in2_label": "VDD_SOC\n",
     f"{HWMON}/in2_input": "5000\n",
     f"{HWMON}/curr2_input": "300\n",
+}
+THOR = {
+    "proc/device-tree/model": "NVIDIA Jetson AGX Thor Developer Kit\0",
+    "sys/class/devfreq/gpu-gpc-0/cur_freq": "1575000000\n",
+    "sys/class/devfreq/gpu-nvd-0/cur_freq": "315000000\n",
 }
 
 

@@ -31,6 +31,7 @@ class Backend(Closing, ABC):
     """What really runs, for people."""
     kind: str
     """What really runs: "tensorrt", "cuda" or "cpu"."""
+    precision = "FP32"
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -60,6 +61,10 @@ class Backend(Closing, ABC):
     def infer_tensor(self, tensor: np.ndarray) -> np.ndarray:
         """From float32 NCHW to float32 NCHW, with no rounding or clipping."""
         return self.infer(tensor, raw=True)
+
+    def facts(self) -> Dict[str, Any]:
+        """How it has been running, for the report of `bench`."""
+        return {"precision": self.precision}
 
     def reset(self, state: State) -> None:
         """Make a stream start anew, and release what its state holds."""

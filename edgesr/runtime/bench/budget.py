@@ -1,50 +1,99 @@
-"""Whether a model fits a target board."""
+"""Whether a model fits a budget, on a target board or on this machine."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from ..bundle import Bundle
 from ..common.errors import EdgesrError
-from .telemetry import is_original_nano
+from ..common.sizes import Size
+from .boards import BOARDS, find_board, this_board
+from .estimate import estimate_ms, nearest_timings, work_of
+
+Report = Dict[str, Any]
+MAX_FPS = 10_000
+WIDTH_STEP = 16
+SPARE = 1.02
+"""Of a smaller frame's area: strided layers round their sides up, so cost falls a little slower."""
 
 
 class Budget(NamedTuple):
-    params: int
-    """At most this many, over all graphs."""
-    p95_ms: float
-    """Under this, for each graph."""
+    target: Optional[str] = None
+    """None for this machine."""
+    fps: Optional[float] = None
+    """Each graph's p95 must be shorter than one frame."""
+    max_params: Optional[int] = None
+    """Over all graphs."""
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.target not in (None, this_board())
 
 
-TARGETS = {"jetson-nano": Budget(params=2_100_000, p95_ms=50.0)}
-
-
-def require_checkable(bundle: Bundle, target: Optional[str]) -> None:
-    """Refuse a target that could not be judged, before any time goes into measuring."""
+def choose_budget(
+    target: Optional[str] = None, fps: Optional[float] = None, max_params: Optional[int] = None
+) -> Budget:
+    """The target board's budget, with any limit that is given in place of the board's."""
+    if fps is not None and not 0 < fps <= MAX_FPS:
+        raise EdgesrError(f"--fps: {fps} is not a frame rate. Give one above 0, up to {MAX_FPS}.")
+    if max_params is not None and max_params < 1:
+        raise EdgesrError(f"--max-params: {max_params} allows no model. Give at least 1.")
     if target is None:
-        return
-    if target not in TARGETS:
-        raise EdgesrError(f"--target: {target!r} is unknown. Choose from {', '.join(TARGETS)}.")
-    costs = [cost for g in bundle.graphs.values() for cost in (g.macs, g.traffic_bytes)]
-    if bundle.params is None or None in costs:
+        return Budget(None, fps, max_params)
+    board = find_board(target)
+    return Budget(target, fps or board.fps, max_params or board.max_params)
+
+
+def require_checkable(bundle: Bundle, size: Size, budget: Budget) -> None:
+    """Refuse a budget that could not be judged, before any time goes into measuring."""
+    uncounted = not all(work_of(graph, size) for graph in bundle.graphs.values())
+    if (budget.max_params and bundle.params is None) or (budget.is_estimated and uncounted):
         raise EdgesrError(
-            f"--target needs the parameters and costs of {bundle.name}, which are not recorded. "
+            f"This budget needs the parameters and costs of {bundle.name}, which are not recorded. "
             "Give a bundle from `edgesr export`, or run `edgesr bench` on a workstation."
         )
 
 
-def judge(report: Dict[str, Any], target: str) -> Tuple[str, List[Dict[str, Any]]]:
-    """The verdict on a report of `measure`, and the checks behind it."""
-    budget, on_board = TARGETS[target], is_original_nano()
-    params = report["params"]
-    checks = [_check("parameters", params, budget.params, params <= budget.params)]
-    for name, graph in report["graphs"].items():
-        if on_board:
-            what, ms = f"{name} p95 ms", graph["latency_ms"]["p95"]
-        else:
-            what, ms = f"{name} estimated ms", graph["nano_estimate_ms"][1]
-        checks.append(_check(what, ms, budget.p95_ms, ms < budget.p95_ms))
+def judge(report: Report, bundle: Bundle, size: Size, budget: Budget) -> Report:
+    """The verdict on the times in `report`, with the checks behind it."""
+    checks, largest, timings, estimated = [], None, [], budget.is_estimated
+
+    def graph_ms(name: str, area: float) -> float:
+        """For a frame of `area` times the pixels."""
+        work = work_of(bundle.graphs[name], size)
+        if estimated and work:
+            return estimate_ms(BOARDS[str(budget.target)], work.scaled(area))[1]
+        return float(report["graphs"][name]["latency_ms"]["p95"] * area)
+
+    if budget.max_params:
+        params = report["params"]
+        checks.append(_check("parameters", params, budget.max_params, params <= budget.max_params))
+    if budget.fps:
+        limit, kind = 1000 / budget.fps, "estimated" if estimated else "p95"
+        times = {name: graph_ms(name, 1) for name in bundle.graphs}
+        checks += [_check(f"{name} {kind} ms", ms, limit, ms < limit) for name, ms in times.items()]
+        if max(times.values()) >= limit:
+            largest = _largest(size, lambda area: all(graph_ms(n, area) < limit for n in times))
+    if estimated:
+        gmacs = max(graph["gmacs"] for graph in report["graphs"].values())
+        timings = nearest_timings(BOARDS[str(budget.target)], gmacs)
     outcome = "pass" if all(check["ok"] for check in checks) else "fail"
-    return outcome if on_board else f"estimated-{outcome}", checks
+    return {
+        "target": budget.target,
+        "budget": {"fps": budget.fps, "max_params": budget.max_params},
+        "checks": checks,
+        "verdict": ("estimated-" * estimated + outcome) if checks else None,
+        "largest_size": largest,
+        "published": timings,
+    }
 
 
-def _check(name: str, value: float, limit: float, ok: bool) -> Dict[str, Any]:
+def _check(name: str, value: float, limit: float, ok: bool) -> Report:
     return {"name": name, "value": value, "limit": limit, "ok": ok}
+
+
+def _largest(size: Size, fits: Callable[[float], bool]) -> Optional[List[int]]:
+    """The largest smaller frame of the same shape whose share of the area `fits`."""
+    for width in reversed(range(WIDTH_STEP, size[0], WIDTH_STEP)):
+        height = max(1, round(size[1] * width / size[0]))
+        if fits(SPARE * width * height / (size[0] * size[1])):
+            return [width, height]
+    return None

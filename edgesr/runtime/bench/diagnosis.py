@@ -11,6 +11,7 @@ from typing import Any, Iterator, List, NamedTuple, Optional
 
 from ..common.errors import EdgesrError
 from . import telemetry
+from .boards import BOARDS, this_board
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 SETUP = "Run `sudo sh setup.sh` in the bundle's folder."
@@ -53,9 +54,11 @@ def _board() -> Iterator[Finding]:
         yield Finding("Board", OK, "not a Jetson, so `bench --target` gives estimates")
         return
     yield Finding("Board", OK, f"{board['name']}, L4T {board['l4t'] or 'unknown'}")
-    mode = board["power_mode"]
-    if telemetry.is_original_nano() and mode not in (None, "MAXN"):
-        yield Finding("Power mode", NOTE, f"{mode} slows the GPU", "Run `sudo nvpmodel -m 0`.")
+    mode, known = board["power_mode"], BOARDS.get(this_board() or "")
+    if known and mode not in (None, known.full_power_mode):
+        number = telemetry.power_mode_number(known.full_power_mode)
+        fix = f"Run `sudo nvpmodel -m {number}`." if number else "Upgrade JetPack, which adds it."
+        yield Finding("Power mode", NOTE, f"{mode} is slower than {known.full_power_mode}", fix)
     elif mode:
         yield Finding("Power mode", OK, mode)
     if board["clocks"]["pinned"] is False:

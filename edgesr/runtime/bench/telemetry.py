@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from ..common import machine
-from ..common.machine import board_name, find_in, read_text
+from ..common.machine import board_name, find_in, megabytes, read_text
 
 TOTAL_RAILS = ("POM_5V_IN", "VDD_IN")
 SAMPLE_SECONDS = 0.05
+GPU_DEVICE = re.compile(r"\.(gpu|ga10b|gv11b|gp10b)$|^gpu-gpc-0$")  # The last is Thor's.
 
 
 def _number(path: Path, divisor: float = 1) -> Optional[float]:
@@ -17,10 +18,6 @@ def _number(path: Path, divisor: float = 1) -> Optional[float]:
         return int(read_text(path) or "") / divisor
     except ValueError:
         return None
-
-
-def is_original_nano() -> bool:
-    return "Jetson Nano" in (board_name() or "")  # The Orin's name has "Orin Nano".
 
 
 def l4t_release() -> Optional[str]:
@@ -36,12 +33,14 @@ def power_mode() -> Optional[str]:
     return number and find_in(rf"< *POWER_MODEL +ID={number} +NAME=([^\s>]+)", "etc/nvpmodel.conf")
 
 
+def power_mode_number(name: str) -> Optional[str]:
+    return find_in(rf"< *POWER_MODEL +ID=(\d+) +NAME={name}[\s>]", "etc/nvpmodel.conf")
+
+
 def clocks() -> Dict[str, Any]:
     """`pinned` is true when the GPU may not slow down, as after jetson_clocks."""
     folders = sorted(machine.ROOT.glob("sys/class/devfreq/*"))
-    gpu = next(
-        (f for f in folders if re.search(r"\.(gpu|ga10b|gv11b|gp10b)$", f.name)), machine.ROOT
-    )
+    gpu = next((folder for folder in folders if GPU_DEVICE.search(folder.name)), machine.ROOT)
     now, low, high = (_number(gpu / f"{which}_freq", 1e6) for which in ("cur", "min", "max"))
     return {
         "gpu_mhz": now,
@@ -79,19 +78,14 @@ def watts() -> Optional[float]:
     return total[0] if total else sum(known.values()) if known else None
 
 
-def _megabytes(key: str, path: str) -> Optional[float]:
-    kibibytes = find_in(rf"{key}:\s+(\d+) kB", path)
-    return round(int(kibibytes) * 1024 / 1e6, 1) if kibibytes else None
-
-
 def peak_memory_mb() -> Optional[float]:
     """This process's highest resident memory, which leaves out what the GPU holds."""
-    return _megabytes("VmHWM", "proc/self/status")
+    return megabytes("VmHWM", "proc/self/status")
 
 
 def board_memory_used_mb() -> Optional[float]:
     """Of the whole board, so including the GPU's share."""
-    total, free = (_megabytes(key, "proc/meminfo") for key in ("MemTotal", "MemAvailable"))
+    total, free = (megabytes(key, "proc/meminfo") for key in ("MemTotal", "MemAvailable"))
     return None if total is None or free is None else round(total - free, 1)
 
 
@@ -105,6 +99,7 @@ def describe_board() -> Optional[Dict[str, Any]]:
         "power_mode": power_mode(),
         "clocks": clocks(),
         "temperatures_c": temperatures_c(),
+        "memory_mb": megabytes("MemTotal", "proc/meminfo"),
         "memory_used_mb": board_memory_used_mb(),
     }
 

@@ -1,5 +1,6 @@
 """Timing a bundle: the whole frame, each stage, and a second model beside it."""
 
+import platform
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -7,14 +8,15 @@ from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
+from .. import __version__
 from ..backends import STAGES, Backend, State, open_backend
 from ..backends.base import Lap, no_lap
 from ..bundle import Bundle, Graph, Locate
 from ..common.errors import EdgesrError
 from ..common.limits import check_size, check_tensor
 from ..common.sizes import DEFAULT_SIZE, Size
-from .budget import judge, require_checkable
-from .estimate import estimate_nano_ms
+from .budget import choose_budget, judge, require_checkable
+from .estimate import cost_report
 from .telemetry import PowerMeter, describe_board, peak_memory_mb
 
 WARMUP_FRAMES = 10
@@ -56,17 +58,15 @@ class Trial:
             self.stages[stage].append(seconds)
         return whole
 
-    def report(self) -> Report:
+    def report(self, size: Size) -> Report:
         graph, whole = self.backend.graph, summarise(self.whole)
-        estimate = None
-        if graph.macs is not None and graph.traffic_bytes is not None:
-            estimate = list(estimate_nano_ms(graph.macs, graph.traffic_bytes))
         return {
             "latency_ms": whole,
             "fps": 1000 / whole["mean"],
             "stages_ms": {s: summarise(self.stages[s]) for s in STAGES if s in self.stages},
-            "gmacs": None if graph.macs is None else graph.macs / 1e9,
-            "nano_estimate_ms": estimate,
+            **(cost_report(graph, size) or {"gmacs": None, "nano_estimate_ms": None}),
+            "onnx_sha256": graph.sha256,
+            **self.backend.facts(),
             "watts": self.watts,
             "joules_per_frame": self.watts and self.watts * whole["mean"] / 1000,
         }
@@ -88,12 +88,16 @@ def bench(
     target: Optional[str] = None,
     backend: str = "auto",
     threads: Optional[int] = None,
+    fps: Optional[float] = None,
+    max_params: Optional[int] = None,
 ) -> Report:
     """Find the models, with their costs at the size that suits both, and `measure` them."""
+    choose_budget(target, fps, max_params)  # A mistake should not wait for an export.
     found = {name: locate(name, None) for name in (model, vs) if name is not None}
     size = _choose_size(size, list(found.values()))
     sized = {name: _with_costs(bundle, locate(name, size), size) for name, bundle in found.items()}
-    return measure(sized[model], size, frames, sized.get(vs or ""), target, backend, threads)
+    rival = sized.get(vs or "")
+    return measure(sized[model], size, frames, rival, target, backend, threads, fps, max_params)
 
 
 def _choose_size(asked: Optional[Size], bundles: List[Bundle]) -> Size:
@@ -106,7 +110,9 @@ def _with_costs(found: Bundle, counted: Bundle, size: Size) -> Bundle:
         return counted
     # It was counted at the padded size, which is what the backend will run.
     costs = counted.graph("model")
-    graph = found.graph("model")._replace(macs=costs.macs, traffic_bytes=costs.traffic_bytes)
+    graph = found.graph("model")._replace(
+        macs=costs.macs, traffic_bytes=costs.traffic_bytes, layers=costs.layers
+    )
     return found._replace(params=counted.params, graphs={"model": graph})
 
 
@@ -118,12 +124,15 @@ def measure(
     target: Optional[str] = None,
     backend: str = "auto",
     threads: Optional[int] = None,
+    fps: Optional[float] = None,
+    max_params: Optional[int] = None,
 ) -> Report:
     """Time each graph from array to array. Returns the JSON of `bench`; see docs/jetson.md."""
     bundles = [bundle, vs] if vs else [bundle]
     size = _choose_size(size, bundles)
     _check_request(bundles, size, frames)
-    require_checkable(bundle, target)
+    budget = choose_budget(target, fps, max_params)
+    require_checkable(bundle, size, budget)
 
     with ExitStack() as stack:
         trials = [
@@ -140,14 +149,13 @@ def measure(
             _interleave([graphs[name] for graphs in trials], frames)
         board = describe_board()  # While the clocks and temperatures are still those under load.
 
-    report, *rivals = (_model_report(*pair) for pair in zip(bundles, trials))
+    report, *rivals = (_model_report(*pair, size) for pair in zip(bundles, trials))
     for rival in rivals:
         rival["speedups"] = {
             name: rival["graphs"][name]["latency_ms"]["p50"] / graph["latency_ms"]["p50"]
             for name, graph in report["graphs"].items()
         }
         rival["speedup"] = min(rival["speedups"].values())
-    verdict, checks = judge(report, target) if target else (None, [])
     return {
         **report,
         "size": list(size),
@@ -155,9 +163,8 @@ def measure(
         "peak_memory_mb": peak_memory_mb(),
         "board": board,
         "vs": rivals[0] if rivals else None,
-        "target": target,
-        "checks": checks,
-        "verdict": verdict,
+        "software": {"edgesr": __version__, "python": platform.python_version()},
+        **judge(report, bundle, size, budget),
     }
 
 
@@ -200,12 +207,13 @@ def _interleave(trials: List[Trial], frames: int) -> None:
             trial.time_stages()
 
 
-def _model_report(bundle: Bundle, trials: Dict[str, Trial]) -> Report:
-    graphs = {name: trial.report() for name, trial in trials.items()}
+def _model_report(bundle: Bundle, trials: Dict[str, Trial], size: Size) -> Report:
+    graphs = {name: trial.report(size) for name, trial in trials.items()}
     # A codec's sides run on different machines, so the slower one sets its rate.
     slowest = min(graphs.values(), key=lambda graph: graph["fps"])
     return {
         "model": bundle.name,
+        "model_id": bundle.model_id,
         "family": bundle.family,
         "params": bundle.params,
         "backend": next(iter(trials.values())).backend.description,

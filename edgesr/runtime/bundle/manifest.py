@@ -147,6 +147,7 @@ def _parse_graph(name: str, fields: Fields, folder: Path) -> Graph:
         reference=file("reference") if fields.get("reference") else None,
         macs=_count(fields, "macs"),
         traffic_bytes=_count(fields, "traffic_bytes"),
+        layers=_count(fields, "layers"),
         multiple=_whole(fields.get("multiple", 1), "multiple", high=256),
     )
     _require(bool(graph.inputs and graph.outputs), f"{name} lacks an input or an output")

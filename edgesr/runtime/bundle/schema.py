@@ -52,6 +52,8 @@ class Graph(NamedTuple):
     traffic_bytes: Optional[int] = None
     multiple: int = 1
     """What the sides of a dynamic input must be a multiple of. The backend pads to that."""
+    layers: Optional[int] = None
+    """Its computing nodes: all but constants and those that only rename or reshape."""
 
     @property
     def onnx(self) -> Path:

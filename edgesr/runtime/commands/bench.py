@@ -4,7 +4,18 @@ from typing import Any, Dict, Iterator, Optional
 
 import typer
 
+from ..bench.boards import BOARDS
 from .options import BACKEND, JSON, MODEL, THREADS, locator, optional_size, print_json
+
+TARGET = typer.Option(
+    None, "--target", metavar="BOARD", help=f"The board to judge for: {' or '.join(BOARDS)}."
+)
+FPS = typer.Option(
+    None, "--fps", metavar="N", help="The frame rate to reach. Default: the target's."
+)
+MAX_PARAMS = typer.Option(
+    None, "--max-params", metavar="N", help="The most parameters allowed. Default: the target's."
+)
 
 
 def bench(
@@ -13,9 +24,9 @@ def bench(
     vs: Optional[str] = typer.Option(
         None, "--vs", metavar="MODEL", help="A second model, timed in turns with the first."
     ),
-    target: Optional[str] = typer.Option(
-        None, "--target", help="jetson-nano: at most 2.1M parameters, and p95 under 50 ms."
-    ),
+    target: Optional[str] = TARGET,
+    fps: Optional[float] = FPS,
+    max_params: Optional[int] = MAX_PARAMS,
     size: Optional[str] = typer.Option(
         None, "--size", metavar="WxH", help="The input size. Default: the bundle's, or 320x180."
     ),
@@ -24,10 +35,10 @@ def bench(
     threads: Optional[int] = THREADS,
     as_json: bool = JSON,
 ) -> None:
-    """Time a model, and check it against a board's budget."""
+    """Time a model, and check it against a budget."""
     from ..bench.timing import bench as time_models
 
-    options = optional_size(size), frames, vs, target, backend, threads
+    options = optional_size(size), frames, vs, target, backend, threads, fps, max_params
     report = time_models(locator(ctx), model, *options)
     if as_json:
         print_json(report)
@@ -51,13 +62,40 @@ def describe(report: Dict[str, Any]) -> Iterator[str]:
         yield f"Peak memory of this process: {report['peak_memory_mb']:.0f} MB"
     if report["board"]:
         yield from _board_lines(report["board"])
+    yield from verdict_lines(report)
+
+
+def verdict_lines(report: Dict[str, Any]) -> Iterator[str]:
+    """What an estimate rests on, the checks, the verdict, and the way out of a failure."""
+    if report["published"]:
+        title = BOARDS[report["target"]].title
+        yield f"Published FP16 timings on the {title}, and what their MACs alone predict:"
+    for timing in report["published"]:
+        yield (
+            "  {network}, {gmacs:g} GMAC: {latency_ms:g} ms against "
+            "{estimate_ms[0]:.1f} to {estimate_ms[1]:.1f}; from {source}"
+        ).format(**timing)
     for check in report["checks"]:
-        outcome = "ok" if check["ok"] else "over"
-        yield f"{check['name']}: {round(check['value'], 1):,} against {check['limit']:,}, {outcome}"
+        value, limit = (round(check[key], 1) for key in ("value", "limit"))
+        yield f"{check['name']}: {value:,} against {limit:,}, {'ok' if check['ok'] else 'over'}"
     if report["verdict"]:
         estimated = report["verdict"].startswith("estimated")
         note = " (this machine is not that board)" if estimated else ""
-        yield f"Verdict for {report['target']}: {report['verdict']}{note}"
+        yield f"Verdict for {report['target'] or 'this machine'}: {report['verdict']}{note}"
+    if report["largest_size"]:
+        yield "The largest frame that would fit the time is about {}x{}.".format(
+            *report["largest_size"]
+        )
+    elif any(check["name"].endswith(" ms") and not check["ok"] for check in report["checks"]):
+        yield "No frame is small enough. Use a lower --fps, or a model with fewer layers."
+
+
+def estimate_lines(costs: Dict[str, Any]) -> Iterator[str]:
+    """The estimates of a `cost_report`."""
+    for target, (fast, slow) in costs["estimates_ms"].items():
+        digits = int(slow < 10)
+        ms = f"{fast:.{digits}f} to {slow:.{digits}f} ms"
+        yield f"{BOARDS[target].title} estimate, not measured: {ms}"
 
 
 def _model_lines(model: Dict[str, Any]) -> Iterator[str]:
@@ -70,10 +108,10 @@ def _model_lines(model: Dict[str, Any]) -> Iterator[str]:
             yield f"  {stage.replace('_', ' '):<14}{times}{1000 / ms['mean']:12.1f}"
         if graph["watts"]:
             yield f"  {graph['watts']:.2f} W, {graph['joules_per_frame']:.3f} J a frame"
-        if graph["nano_estimate_ms"]:
-            yield "  {:.2f} GMAC; Jetson Nano estimate, not measured: {:.0f} to {:.0f} ms".format(
-                graph["gmacs"], *graph["nano_estimate_ms"]
-            )
+        if graph["gmacs"] is not None:
+            layers = f" in {graph['layers']} layers" if graph["layers"] else ""
+            yield f"  {graph['gmacs']:.2f} GMAC{layers}"
+            yield from (f"  {line}" for line in estimate_lines(graph))
 
 
 def _board_lines(board: Dict[str, Any]) -> Iterator[str]:

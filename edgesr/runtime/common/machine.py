@@ -22,3 +22,9 @@ def find_in(pattern: str, path: str) -> Optional[str]:
 def board_name() -> Optional[str]:
     """Such as "NVIDIA Jetson Nano Developer Kit". None on anything but a Jetson."""
     return find_in(r"(.*(?:Jetson|NVIDIA).*)", "proc/device-tree/model")
+
+
+def megabytes(key: str, path: str) -> Optional[float]:
+    """An entry of a file laid out like /proc/meminfo."""
+    kibibytes = find_in(rf"{key}:\s+(\d+) kB", path)
+    return round(int(kibibytes) * 1024 / 1e6, 1) if kibibytes else None

@@ -1,10 +1,9 @@
 from edgesr.runtime.bench import telemetry
-from tests.runtime.machines import HWMON, NANO, ORIN
+from tests.runtime.machines import HWMON, NANO, ORIN, THOR
 
 
 def test_a_nano(board):
     board(NANO)
-    assert telemetry.is_original_nano()
     assert telemetry.watts() == 6.5
     assert telemetry.describe_board() == {
         "name": "NVIDIA Jetson Nano Developer Kit",
@@ -12,17 +11,22 @@ def test_a_nano(board):
         "power_mode": "MAXN",
         "clocks": {"gpu_mhz": 921.6, "gpu_max_mhz": 921.6, "cpu_mhz": 1479, "pinned": False},
         "temperatures_c": {"GPU-therm": 41.5},
+        "memory_mb": 4096,
         "memory_used_mb": 1024,
     }
 
 
-def test_an_orin_nano_is_not_a_nano(board):
+def test_an_orin_nano(board):
     board(ORIN)
     described = telemetry.describe_board()
-    assert not telemetry.is_original_nano()
     assert telemetry.watts() == 8
     assert (described["power_mode"], described["temperatures_c"]) == ("25W", {})
     assert (described["clocks"]["gpu_mhz"], described["clocks"]["pinned"]) == (918, True)
+
+
+def test_thor_s_gpu_clock_is_found(board):
+    board(THOR)
+    assert telemetry.clocks()["gpu_mhz"] == 1575
 
 
 def test_rails_add_up_where_there_is_no_total(board):

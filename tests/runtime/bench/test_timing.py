@@ -76,6 +76,36 @@ def test_only_the_nano_gives_a_measured_verdict(
     assert report["verdict"] == verdict
 
 
+@pytest.mark.parametrize(
+    ("files", "options", "ms", "verdict"),
+    [
+        (ORIN, {"target": "orin-nano"}, 33, "pass"),
+        (ORIN, {"target": "orin-nano"}, 34, "fail"),
+        (ORIN, {"target": "orin-nano", "fps": 25}, 34, "pass"),
+        (ORIN, {"target": "orin-nano", "max_params": 35}, 1, "fail"),
+        (NANO, {"target": "orin-nano"}, 999, "estimated-pass"),
+        ({}, {"target": "orin-nano", "fps": 100}, 1, "estimated-fail"),
+        ({}, {"fps": 100}, 9, "pass"),
+        ({}, {"fps": 100}, 11, "fail"),
+        ({}, {"max_params": 36}, 999, "pass"),
+    ],
+)
+def test_any_budget_on_any_board(clock, board, tmp_path, files, options, ms, verdict):
+    board(files)
+    clock.ms["model"] = ms
+    bundle = tiny_casr(tmp_path, SIZE)
+    graphs = {"model": bundle.graphs["model"]._replace(macs=9e9)}
+    report = measure(bundle._replace(graphs=graphs), frames=2, **options)
+    assert report["verdict"] == verdict
+    assert bool(report["published"]) == verdict.startswith("estimated")
+
+
+def test_a_measured_failure_names_the_largest_frame_that_would_fit(clock, tmp_path):
+    clock.ms["model"] = 190
+    report = measure(tiny_casr(tmp_path), (320, 180), frames=2, fps=20)
+    assert report["largest_size"] == [160, 90]  # 47.5 ms; 176x99 would take 57.
+
+
 def test_each_side_of_a_codec_is_timed_and_checked(clock, board, tmp_path):
     board(NANO)
     clock.ms.update(encoder=30, decoder=60)
@@ -98,6 +128,9 @@ def test_impossible_requests_are_refused_before_any_timing(clock, tmp_path):
         (casr, {"size": (9, 9)}, "takes only 8x6"),
         (casr, {"vs": codec}, "two picture models or two codecs"),
         (casr, {"target": "nano"}, "jetson-nano"),
+        (casr, {"fps": 0}, "--fps"),
+        (casr, {"fps": float("nan")}, "--fps"),
+        (casr, {"max_params": 0}, "--max-params"),
         (casr, {"frames": 0}, "--frames"),
         (read_bundle(casr.graphs["model"].onnx), {"target": "jetson-nano"}, "not recorded"),
         (tiny_casr(tmp_path / "c", scale=4), {"size": (7000, 7000)}, "past the limit"),

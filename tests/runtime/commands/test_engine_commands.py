@@ -55,7 +55,10 @@ def test_a_missed_target_exits_non_zero_and_is_called_an_estimate(tmp_path):
     edit_manifest(tmp_path, lambda manifest: manifest["graphs"]["model"].update(macs=10**10))
     result = call(*options)
     assert result.exit_code == 1
-    assert "estimated-fail" in result.stdout and "not measured: 62 to 143 ms" in result.stdout
+    assert "estimated-fail" in result.stdout and "not measured: 63 to 143 ms" in result.stdout
+    assert "super_resolution_bsd500, 10.48 GMAC: 66.7 ms against 65.5 to 149.7" in result.stdout
+    assert call(*options, "--fps", 6).exit_code == 0
+    assert call(*options, "--fps", 6, "--max-params", 35).exit_code == 1
 
 
 def test_a_named_model_is_exported_at_its_rival_s_size(tmp_path):

@@ -24,14 +24,14 @@ class EngineRejected(EdgesrError):
 
 
 class TrtBackend(Backend):
-    """Runs `plan`, a serialized engine for `graph`. `precision` is only for the description."""
+    """Runs `plan`, a serialized engine for `graph`. `precision` is what it was built in."""
 
     kind = "tensorrt"
 
     def __init__(self, trt: Any, graph: Graph, plan: bytes, precision: str) -> None:
         super().__init__(graph)
         self._gpu = Gpu()
-        self._closed = False
+        self._closed, self.precision = False, precision
         self._ports = graph.inputs + graph.outputs
         self._buffers: Dict[Any, Any] = {}
         """By a port's name; (name, "bgr") for its 8-bit form; (name, id) for a stream's state."""
