@@ -6,11 +6,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+LONGEST = 256
+"""Output pixels that one matrix gives. Its size grows with the square of this."""
+
 
 def reduce_bicubic(pictures: Tensor, scale: int) -> Tensor:
     """MATLAB's antialiased bicubic on [batch, C, H, W]; H and W are multiples of `scale`."""
-    down, across = (_weights(n, scale, pictures.device) for n in pictures.shape[2:])
-    return down @ (pictures @ across.T)
+    return _reduce_axis(_reduce_axis(pictures, scale, 3), scale, 2)
+
+
+def _reduce_axis(pictures: Tensor, scale: int, axis: int) -> Tensor:
+    length = pictures.shape[axis] // scale
+    if length <= LONGEST:
+        weights = _weights(pictures.shape[axis], scale, pictures.device)
+        return pictures @ weights.T if axis == 3 else weights @ pictures
+    # The filter reaches two output pixels each way, so that much is redone at each cut.
+    pieces, step = [], LONGEST - 4
+    for start in range(0, length, step):
+        first, last = max(start - 2, 0), min(start + step + 2, length)
+        piece = pictures.narrow(axis, first * scale, (last - first) * scale)
+        reduced = _reduce_axis(piece, scale, axis)
+        pieces.append(reduced.narrow(axis, start - first, min(step, length - start)))
+    return torch.cat(pieces, axis)
 
 
 @lru_cache(maxsize=8)

@@ -29,7 +29,7 @@ def degrade(
 ) -> None:
     """Put pictures (default: the moderate preset) or I/Q recordings through a simulated link."""
     if snr is None and not (fading or loss):
-        report = edgesr.degrade_pictures(source, out, channel or "moderate", scale, seed)
+        report = edgesr.degrade_pictures(source, out, channel or "moderate", scale, seed, force)
     elif snr is not None and channel is None and scale == 1:
         report = edgesr.degrade_recordings(source, out, decibels(snr), fading, loss, seed, force)
     else:

@@ -1,4 +1,4 @@
-"""Putting 8-bit BGR pictures and complex64 samples through the channels."""
+"""Putting BGR pictures and complex64 samples through the channels."""
 
 import numpy as np
 import torch
@@ -19,21 +19,24 @@ def find_preset(name: str) -> PictureLink:
 
 
 def to_tensor(bgr: np.ndarray) -> torch.Tensor:
-    """uint8 [H, W, 3] BGR to float [1, 3, H, W] RGB in 0..1."""
-    return torch.from_numpy(bgr.transpose(2, 0, 1)[None, ::-1].copy()) / 255
+    """uint8 or uint16 [H, W, 3] BGR to float [1, 3, H, W] RGB in 0..1."""
+    return (
+        torch.from_numpy(bgr.transpose(2, 0, 1)[None, ::-1].astype(np.float32, order="C"))
+        / np.iinfo(bgr.dtype).max
+    )
 
 
 @torch.no_grad()
 def damage_picture(
     bgr: np.ndarray, link: PictureLink, seed: int, scale: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Reduce a uint8 BGR picture by `scale` and send it over the link. Also gives its mask."""
+    """Reduce a BGR picture by `scale` and send it over the link. Also gives its mask."""
     low_res = to_tensor(crop_to_multiple(bgr, scale))
     if scale > 1:
         low_res = reduce_bicubic(low_res, scale).clamp(0, 1)
     damage = DCDM(link).draw(low_res, Generator(seed))
-    received = (damage.apply(low_res)[0].flip(0) * 255).round().byte().permute(1, 2, 0)
-    return received.contiguous().numpy(), damage.lost[0, 0].byte().numpy()
+    received = (damage.apply(low_res)[0].flip(0) * np.iinfo(bgr.dtype).max).round().permute(1, 2, 0)
+    return received.contiguous().numpy().astype(bgr.dtype), damage.lost[0, 0].byte().numpy()
 
 
 def damage_samples(samples: np.ndarray, link: SymbolLink, seed: int, packet: int = 1) -> np.ndarray:

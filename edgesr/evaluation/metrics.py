@@ -1,10 +1,12 @@
-"""PSNR and SSIM by the protocol of the super-resolution literature, on uint8 BGR pictures."""
+"""PSNR and SSIM by the protocol of the super-resolution literature, on BGR of 8 or 16 bits."""
 
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
+
+from edgesr.runtime.inference.narrow_range import resized
 
 PEAK = 255.0
 MAX_PSNR_DB = 100.0
@@ -17,8 +19,10 @@ class Score(NamedTuple):
 
 
 def luma(bgr: np.ndarray) -> np.ndarray:
-    """BT.601 Y in 16..235, unrounded."""
-    return 16 + bgr @ np.array([24.966, 128.553, 65.481]) / 255
+    """BT.601 Y in 16..235, unrounded, so that 16 bits keep their depth."""
+    return 16 + bgr @ np.array([24.966, 128.553, 65.481]) / (
+        65535 if bgr.dtype == np.uint16 else 255
+    )
 
 
 def psnr_db(first: np.ndarray, second: np.ndarray) -> float:
@@ -60,6 +64,8 @@ def mean_score(scores: list[Score]) -> dict[str, float]:
 def bicubic(bgr: np.ndarray, scale: int) -> np.ndarray:
     """Pillow's bicubic, the baseline of published tables."""
     size = bgr.shape[1] * scale, bgr.shape[0] * scale
+    if bgr.dtype == np.uint16:
+        return np.rint(resized(bgr, scale)).clip(0, 65535).astype(np.uint16)
     return np.asarray(Image.fromarray(bgr).resize(size, Image.Resampling.BICUBIC))
 
 

@@ -48,8 +48,6 @@ def test_degraded_files_score_like_the_channel_option_also_on_a_bare_onnx_file(
         photos,
         "--inputs",
         tmp_path / "small",
-        "--lost",
-        "black",
         "--json",
     ).json
     made = cli("eval", casr_file, "--data", photos, "--channel", "severe", "--json").json

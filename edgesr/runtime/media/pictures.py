@@ -1,34 +1,48 @@
 """Finding, reading and writing picture files. Arrays are HWC in OpenCV's order (BGR, BGRA)."""
 
 import io
+import logging
 import os
-import struct
-import warnings
+import re
 import zlib
-from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, BinaryIO, Callable, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import cv2
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image
 
 from ..common.errors import EdgesrError
 from ..common.files import refuse_inputs, write_atomically
-from ..common.limits import MAX_PIXELS, check_size
+from ..common.limits import MAX_PIXELS
+from ..common.stamps import png_chunk
+from ..common.transparency import on_white
+from .picture_decoding import GAMMA_CHUNK, decode, registered_formats, unreadable
+from .picture_marks import read_mark
+
+log = logging.getLogger(__name__)
 
 _JPEG = (".jpg", ".jpeg", ".jpe", ".jfif")
-_HOLD_16_BITS = (".png", ".tif", ".tiff", ".ppm", ".pgm")
-_HOLD_ALPHA = (".png", ".tif", ".tiff", ".webp", ".bmp")
-PICTURE_SUFFIXES = (*_JPEG, ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm")
-# Pillow knows many more, some of which start other programs. Uploads come through here too.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
-_LONGEST_SIDE = {".webp": 16383, ".gif": 65535, **dict.fromkeys(_JPEG, 65500)}
-_EXIF_ORIENTATION = 274
+_NETPBM = (".ppm", ".pgm", ".pnm")
+HOLD_16_BITS = (".png", ".tif", ".tiff", *_NETPBM)
+_HOLD_ALPHA = (".png", ".tif", ".tiff", ".webp", ".avif", ".bmp", ".gif")
+PICTURE_SUFFIXES = (*_JPEG, *_HOLD_ALPHA, *_NETPBM)
+_UNREADABLE = (
+    *(".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jxr", ".psd", ".xcf", ".tga", ".exr"),
+    *(".hdr", ".pfm", ".pam", ".pbm", ".ico", ".svg", ".qoi", ".pcx", ".dds", ".fits", ".dcm"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"),
+)
+"""Pictures all the same, so they are found, and then refused by name."""
+_MAGIC = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|.{8}WEBP|.{4}ftyp(avi|hei)", re.S)
+_LONGEST_SIDE = {".webp": 16383, ".avif": 32768, ".gif": 65535, **dict.fromkeys(_JPEG, 65500)}
+# The first two are OpenCV's defaults.
+_PILLOW_OPTIONS: Dict[str, Dict[str, Any]] = {
+    ".jpg": {"quality": 95},
+    ".webp": {"lossless": True},
+    ".avif": {"quality": 90, "subsampling": "4:4:4", "speed": 8},
+}
 _PNG_HEADER_BYTES = 33
-
-# Pillow warns of sizes and damage that get a message of their own here.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Picture(NamedTuple):
@@ -37,7 +51,7 @@ class Picture(NamedTuple):
     bgr: np.ndarray  # HxWx3, uint8 or uint16, full range
     alpha: Optional[np.ndarray] = None  # HxW, same dtype
     grey: bool = False  # the file had one colour channel
-    profile: Optional[bytes] = None  # ICC profile of an RGB file
+    profile: Optional[bytes] = None  # of the colours, for `encode_picture`
     lost: Optional[np.ndarray] = None  # HxW uint8, 1 where a link lost the pixel
 
 
@@ -45,20 +59,43 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
-def find_files(folder: Path, suffixes: Tuple[str, ...]) -> Iterator[Path]:
+def find_files(
+    folder: Path, suffixes: Tuple[str, ...], on_other: Callable[[Path], None] = lambda _: None
+) -> Iterator[Path]:
     """Files under `folder` with one of these lower-case suffixes, hidden ones left out."""
-    for parent, folders, names in os.walk(str(folder)):
+
+    def on_error(error: OSError) -> None:
+        _pass_over(Path(error.filename), f"{error.strerror}.")
+
+    for parent, folders, names in os.walk(str(folder), onerror=on_error):
         folders[:] = [name for name in folders if not name.startswith(".")]
+        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
+            _pass_over(link, "it is a link to a folder. Give that folder by itself.")
         for name in names:
             if not name.startswith(".") and name.lower().endswith(suffixes):
                 yield Path(parent, name)
+            else:
+                on_other(Path(parent, name))
+
+
+@lru_cache(maxsize=4096)  # a job looks through its folder more than once
+def _pass_over(path: Path, reason: str) -> None:
+    log.warning("Passed over %s: %s", path, reason)
+
+
+def _mention_if_picture(path: Path) -> None:
+    if path.name.startswith(".edgesr-") or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return
+    with path.open("rb") as stream:
+        if _MAGIC.match(stream.read(12)):
+            _pass_over(path, "it is a picture, but hidden or not named as one. Rename it.")
 
 
 def find_pictures(folder: Path) -> List[Path]:
-    """Every picture under `folder`, sorted."""
+    """Every picture under `folder`, sorted, with those that `read_picture` will refuse."""
     if not folder.is_dir():
         raise EdgesrError(f"{folder} is not a folder. Give a folder of pictures.")
-    found = sorted(find_files(folder, PICTURE_SUFFIXES))
+    found = sorted(find_files(folder, PICTURE_SUFFIXES + _UNREADABLE, _mention_if_picture))
     if not found:
         raise EdgesrError(
             f"{folder} holds no pictures. Give a folder with PNG, JPEG, WebP, TIFF or BMP files."
@@ -67,6 +104,8 @@ def find_pictures(folder: Path) -> List[Path]:
 
 
 def read_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Picture:
+    if path.suffix.lower() in _UNREADABLE:  # of a raw photo, Pillow would read the thumbnail
+        raise unreadable(str(path), path.suffix[1:].upper())
     try:
         with path.open("rb") as stream:
             return decode_picture(stream, str(path), max_pixels)
@@ -81,60 +120,10 @@ def read_bgr(path: Path) -> np.ndarray:
 
 def decode_picture(stream: BinaryIO, name: str, max_pixels: int = MAX_PIXELS) -> Picture:
     """Decode a picture, checking its size first. `name` is for messages."""
-    too_large = f"the limit is {max_pixels:,} pixels. Scale it down or cut it up first."
-    try:
-        with Image.open(stream, formats=_FORMATS) as image:
-            if image.width * image.height > max_pixels:
-                raise EdgesrError(f"{name} is {image.width}x{image.height}; {too_large}")
-            check_size(image.width, image.height, name)
-            return _decode(image, stream, name)
-    except Image.DecompressionBombError as error:
-        raise EdgesrError(f"{name} is too large; {too_large}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, cv2.error) as error:
-        raise EdgesrError(
-            f"{name} is cut short, damaged or not a picture. "
-            "Give a whole PNG, JPEG, WebP, TIFF or BMP file."
-        ) from error
-
-
-def _decode(image: ImageFile.ImageFile, stream: BinaryIO, name: str) -> Picture:
-    # Pillow reduces 16-bit colour to 8 bits, so OpenCV decodes those files. Pillow still loads
-    # them, because OpenCV does not report a file that is cut short.
-    deep = image.mode[0] in "IF" or (image.format in ("PNG", "TIFF") and ";16" in str(image.tile))
-    deep = deep and image.mode != "CMYK"
-    image.load()
-    grey = Image.getmodebase(image.mode) == "L" and image.mode != "P"
-    if deep:
-        stream.seek(0)
-        pixels = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-        if pixels is None or pixels.dtype != np.uint16:
-            raise EdgesrError(f"{name} has float or signed pixels. Save it with 8 or 16 bits.")
-        if pixels.ndim == 2:
-            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
-    elif image.mode.endswith(("A", "a")) or "transparency" in image.info:
-        pixels = cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
-    else:
-        rgb = image if image.mode == "RGB" else image.convert("RGB")
-        pixels = cv2.cvtColor(np.asarray(rgb), cv2.COLOR_RGB2BGR)
-    if image.format != "TIFF":  # both libraries turn a TIFF as they decode it
-        with suppress(SyntaxError, ValueError, struct.error):  # bad EXIF spoils no picture
-            pixels = _upright(pixels, image.getexif().get(_EXIF_ORIENTATION, 1))
-    return Picture(
-        bgr=np.ascontiguousarray(pixels[..., :3]),
-        alpha=np.ascontiguousarray(pixels[..., 3]) if pixels.shape[2] == 4 else None,
-        grey=grey,
-        profile=image.info.get("icc_profile") if image.mode in ("RGB", "RGBA", "P") else None,
-    )
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    return pixels
+    pixels, grey, profile = decode(stream, name, max_pixels)
+    bgr = np.ascontiguousarray(pixels[..., :3])
+    alpha = np.ascontiguousarray(pixels[..., 3]) if pixels.shape[2] == 4 else None
+    return Picture(bgr, alpha, grey, profile, read_mark(stream, bgr))
 
 
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:
@@ -156,15 +145,18 @@ def encode_picture(pixels: np.ndarray, name: str, profile: Optional[bytes] = Non
     height, width = pixels.shape[:2]
     if max(width, height) > _LONGEST_SIDE.get(suffix, 1_000_000):
         raise EdgesrError(f"{name}: {suffix} cannot hold {width}x{height} pixels. Use .png.")
-    if suffix not in _HOLD_16_BITS:
+    if suffix not in HOLD_16_BITS:
         pixels = to_8_bits(pixels)
-    if suffix not in (*_HOLD_ALPHA, ".gif") and pixels.shape[2:] == (4,):
-        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGRA2BGR)
+    if suffix not in _HOLD_ALPHA and pixels.shape[2:] == (4,):
+        pixels = on_white(pixels)
     suffix = ".jpg" if suffix in _JPEG else suffix
-    if suffix == ".gif" or (profile and suffix != ".png" and pixels.dtype == np.uint8):
-        return _encode_with_pillow(pixels, suffix, profile)
+    icc = None if profile and profile.startswith(GAMMA_CHUNK) else profile
+    if suffix in (".gif", ".avif") or (icc and suffix != ".png" and pixels.dtype == np.uint8):
+        if suffix not in registered_formats():
+            raise EdgesrError(f"{name}: this Pillow cannot write {suffix}. Use .png.")
+        return _encode_with_pillow(pixels, suffix, icc)
     # .pnm takes grey and colour alike. OpenCV is twice as fast as Pillow at PNG.
-    encoded, content = cv2.imencode(".pnm" if suffix in (".ppm", ".pgm") else suffix, pixels)
+    encoded, content = cv2.imencode(".pnm" if suffix in _NETPBM else suffix, pixels)
     if not encoded:
         raise EdgesrError(f"{name}: this OpenCV cannot write {suffix}. Use .png.")
     return (
@@ -173,21 +165,20 @@ def encode_picture(pixels: np.ndarray, name: str, profile: Optional[bytes] = Non
 
 
 def _with_profile(png: memoryview, profile: bytes) -> bytes:
-    """Add an iCCP chunk after the header. Pillow would need its own copy of all the pixels."""
-    chunk = b"iCCPprofile\0\0" + zlib.compress(profile)
-    length, check = struct.pack(">I", len(chunk) - 4), struct.pack(">I", zlib.crc32(chunk))
-    return b"".join([png[:_PNG_HEADER_BYTES], length, chunk, check, png[_PNG_HEADER_BYTES:]])
+    """Add a chunk after the header. Pillow would need its own copy of all the pixels."""
+    if profile.startswith(GAMMA_CHUNK):
+        chunk = png_chunk(GAMMA_CHUNK, profile[len(GAMMA_CHUNK) :])
+    else:
+        chunk = png_chunk(b"iCCP", b"profile\0\0" + zlib.compress(profile))
+    return b"".join([png[:_PNG_HEADER_BYTES], chunk, png[_PNG_HEADER_BYTES:]])
 
 
 def _encode_with_pillow(pixels: np.ndarray, suffix: str, profile: Optional[bytes]) -> bytes:
     size = pixels.shape[1], pixels.shape[0]
     mode, layout = {(): ("L", "L"), (3,): ("RGB", "BGR"), (4,): ("RGBA", "BGRA")}[pixels.shape[2:]]
     image = Image.frombytes(mode, size, np.ascontiguousarray(pixels), "raw", layout)
-    Image.init()
-    # The same qualities as OpenCV's defaults.
-    options = {"quality": 95} if suffix == ".jpg" else {"lossless": True}
-    content = io.BytesIO()
-    image.save(content, Image.registered_extensions()[suffix], icc_profile=profile, **options)
+    content, options = io.BytesIO(), _PILLOW_OPTIONS.get(suffix, {})
+    image.save(content, registered_formats()[suffix], icc_profile=profile, **options)
     return content.getvalue()
 
 
@@ -213,10 +204,9 @@ def pair_paths(source: Path, destination: Path) -> List[Tuple[Path, Path]]:
             raise EdgesrError(f"{source} is a folder, so --out must be one, not {destination}.")
         inputs = find_pictures(source)
         root, target = source.resolve(), destination.resolve()
-        if root in target.parents:  # an earlier run's results are not input
-            results = source / target.relative_to(root)
-            inputs = [path for path in inputs if results not in path.parents] or inputs
         pairs = [(path, destination / path.relative_to(source)) for path in inputs]
+        if root in target.parents:
+            pairs = _without_results(pairs, source, source / target.relative_to(root))
     elif not source.exists():
         raise EdgesrError(f"{source} does not exist. Check the path.")
     else:
@@ -226,3 +216,16 @@ def pair_paths(source: Path, destination: Path) -> List[Tuple[Path, Path]]:
         pairs = [(source, destination)]
     refuse_inputs([path for path, _ in pairs], [path for _, path in pairs])
     return pairs
+
+
+def _without_results(
+    pairs: List[Tuple[Path, Path]], source: Path, results: Path
+) -> List[Tuple[Path, Path]]:
+    """What is in the output folder is not input: it may be an earlier run's."""
+    kept = [pair for pair in pairs if results not in pair[0].parents] or pairs
+    # `degrade` changes a name's suffix.
+    expected = {(results / path.relative_to(source)).with_suffix("") for path, _ in kept}
+    for path, _ in sorted(set(pairs) - set(kept)):
+        if path.with_suffix("") not in expected:
+            _pass_over(path, "it is in the --out folder.")
+    return kept

@@ -5,6 +5,7 @@ from typing import Callable
 import cv2
 import numpy as np
 
+from ..common.transparency import fill_hidden, on_white
 from ..inference.restorer import History, Restorer
 from ..media.frames import Frame
 from ..media.pictures import Picture, to_8_bits, to_array
@@ -12,8 +13,17 @@ from ..media.pictures import Picture, to_8_bits, to_array
 
 def restore_picture(restorer: Restorer, picture: Picture) -> np.ndarray:
     """Grey, BGR or BGRA pixels for a file, at the picture's depth."""
-    result = restorer.restore_with_alpha(picture.bgr, picture.alpha, picture.lost)
+    bgr = fill_hidden(picture.bgr, picture.alpha)
+    result = restorer.restore_with_alpha(bgr, picture.alpha, picture.lost)
     return to_array(picture._replace(bgr=result)) if picture.alpha is None else result
+
+
+def for_screen(pixels: np.ndarray) -> np.ndarray:
+    """uint8 BGR of grey, BGR or BGRA pixels of any depth."""
+    pixels = to_8_bits(pixels)
+    if pixels.ndim == 2:
+        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+    return on_white(pixels) if pixels.shape[2] == 4 else pixels
 
 
 def restoring(restorer: Restorer) -> Callable[[Frame], Frame]:
@@ -24,7 +34,6 @@ def restoring(restorer: Restorer) -> Callable[[Frame], Frame]:
         if frame.picture is None:
             return frame._replace(data=restorer.restore(frame.data, frame.lost, history))
         result = restore_picture(restorer, frame.picture)
-        bgr = cv2.cvtColor(result, cv2.COLOR_GRAY2BGR) if result.ndim == 2 else result[..., :3]
-        return frame._replace(data=to_8_bits(bgr), result=result)
+        return frame._replace(data=for_screen(result), result=result)
 
     return work
