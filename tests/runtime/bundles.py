@@ -6,14 +6,20 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
+from edgesr.runtime.bundle import RESTORATION, Bundle, Graph, Port, write_manifest
+from edgesr.runtime.common.files import sha256_of
 from edgesr.runtime.inference.foreign import read_bundle
 
 CODEC_STRIDE = 2
 CODEC_CHANNELS = 12
 CODEC_GAIN = 2.5
 """symbols = (picture - 0.5) * gain, which gives uniform noise a symbol power near 1."""
+SUM = """<ir_version: 7, opset_import: ["": 13]>
+g (float[1,3,32,48] frame, float[1,3,32,48] offset, float[1,3,32,48] before)
+    => (float[1,3,32,48] shown, float[1,3,32,48] after)
+{ after = Add(frame, before) shown = Add(after, offset) }"""
 
 
 def save_onnx(path, nodes, source, result, constants=None, dtype=TensorProto.FLOAT):
@@ -94,6 +100,23 @@ def tiny_codec(folder, size=None):
         "decoder": _graph(folder, "decoder", decoder, symbols, decoded, inverse, decode),
     }
     return _bundle(folder, "cbjscc", size, 1, CODEC_STRIDE, CODEC_CHANNELS, graphs)
+
+
+def running_sum(folder):
+    """Shows the sum of all its 48x32 frames, plus an offset that is not remembered."""
+    path, shape = folder / "model.onnx", (1, 3, 32, 48)
+    onnx.save(parser.parse_model(SUM), path)
+    inputs = Port("frame", shape, True), Port("offset", shape)
+    inputs += (Port("before", shape, state_from="after"),)
+    outputs = Port("shown", shape, True), Port("after", shape)
+    graphs = {"model": Graph("model", {"FP32": path}, sha256_of(path), inputs, outputs)}
+    bundle = Bundle(folder, RESTORATION, "sum", "sum", "0", 0, (48, 32), 1, 1, graphs)
+    write_manifest(bundle)
+    return bundle
+
+
+def flat(level, size=(48, 32)):
+    return np.full((size[1], size[0], 3), level, np.uint8)
 
 
 def noise_picture(size):

@@ -7,6 +7,7 @@ import pytest
 
 from edgesr.runtime.backends.tensorrt import backend as trt
 from edgesr.runtime.backends.tensorrt import gpu as gpu_module
+from edgesr.runtime.backends.tensorrt import replay
 from tests.runtime.doubles import make_modules
 
 NANO = {
@@ -81,12 +82,15 @@ def gpu(monkeypatch):
             monkeypatch.setitem(sys.modules, name, module)
         for module in (trt, gpu_module):
             monkeypatch.setattr(module, "find_nvcc", lambda: "nvcc")
+        cuda = (10, 2) if version.startswith("8.2") else (12, 6)
+        monkeypatch.setattr(replay, "load_driver", lambda: machine.driver(cuda))
         machines.append(machine)
         return machine
 
     yield install
     for machine in machines:
-        assert not (machine.memory or machine.pushed or machine.retained or machine.violations)
+        assert not (machine.memory or machine.pushed or machine.graphs or machine.violations)
+        assert machine.retained <= 1  # The process's one context.
 
 
 @pytest.fixture

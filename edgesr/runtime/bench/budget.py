@@ -5,6 +5,7 @@ from typing import Any, Callable, Dict, List, NamedTuple, Optional
 from ..bundle import Bundle
 from ..common.errors import EdgesrError
 from ..common.sizes import Size
+from ..common.versions import is_older
 from .boards import BOARDS, find_board, this_board
 from .estimate import estimate_ms, nearest_timings, work_of
 
@@ -66,6 +67,9 @@ def judge(report: Report, bundle: Bundle, size: Size, budget: Budget) -> Report:
     if budget.max_params:
         params = report["params"]
         checks.append(_check("parameters", params, budget.max_params, params <= budget.max_params))
+    if budget.target and is_older(BOARDS[budget.target].tensorrt, bundle.tensorrt):
+        needed, newest = float(bundle.tensorrt), float(BOARDS[budget.target].tensorrt)
+        checks.append(_check("TensorRT version", needed, newest, False))
     if budget.fps:
         limit, kind = 1000 / budget.fps, "estimated" if estimated else "p95"
         times = {name: graph_ms(name, 1) for name in bundle.graphs}

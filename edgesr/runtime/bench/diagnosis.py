@@ -10,11 +10,17 @@ from pathlib import Path
 from typing import Any, Iterator, List, NamedTuple, Optional
 
 from ..common.errors import EdgesrError
+from ..common.versions import is_older
 from . import telemetry
 from .boards import BOARDS, this_board
 
 OK, NOTE, PROBLEM = "ok", "note", "problem"
 SETUP = "Run `sudo sh setup.sh` in the bundle's folder."
+CURES = {
+    "libnvdla_compiler": "Run `sudo apt install nvidia-l4t-dla-compiler`.",
+    "finds no GPU": "Run `sudo adduser $USER video`, likewise for render, and log in again.",
+}
+"""For what the message of a failed import may contain."""
 
 
 class Finding(NamedTuple):
@@ -74,13 +80,9 @@ def _package(name: str, module: str, package: str, severity: str, on_jetson: boo
     return Finding(name, OK, vars(imported).get("__version__", "installed"))
 
 
-def _older(version: str, *oldest: int) -> bool:
-    return tuple(int(part) for part in re.findall(r"\d+", version)[:2]) < oldest
-
-
 def _numpy(on_jetson: bool) -> Finding:
     found = _package("numpy", "numpy", "numpy", PROBLEM, on_jetson)
-    if found.status == OK and _older(found.detail, 1, 19):
+    if found.status == OK and is_older(found.detail, "1.19"):
         return Finding("numpy", PROBLEM, f"{found.detail} is older than 1.19", SETUP)
     return found
 
@@ -89,7 +91,7 @@ def _opencv(on_jetson: bool) -> Finding:
     found = _package("OpenCV", "cv2", "opencv-python-headless", PROBLEM, on_jetson)
     if found.status != OK:
         return found
-    if _older(found.detail, 4, 1):
+    if is_older(found.detail, "4.1"):
         fix = "Install JetPack's build: `sudo apt install nvidia-jetpack`."
         return Finding("OpenCV", PROBLEM, f"{found.detail} is older than 4.1", fix)
     cv2: Any = importlib.import_module("cv2")
@@ -135,7 +137,8 @@ def _tensorrt(on_jetson: bool) -> Iterator[Finding]:
         try:
             yield Finding(name, OK, probe())
         except gpu.TensorRTMissing as error:
-            yield Finding(name, severity, error.problem, fix if on_jetson else optional)
+            cure = next((cure for sign, cure in CURES.items() if sign in error.problem), fix)
+            yield Finding(name, severity, error.problem, cure if on_jetson else optional)
     nvcc = gpu.find_nvcc()
     if nvcc:
         yield Finding("nvcc", OK, nvcc)

@@ -148,8 +148,8 @@ def measure(
         for name in bundle.graphs:
             _interleave([graphs[name] for graphs in trials], frames)
         board = describe_board()  # While the clocks and temperatures are still those under load.
+        report, *rivals = [_model_report(*pair, size) for pair in zip(bundles, trials)]
 
-    report, *rivals = (_model_report(*pair, size) for pair in zip(bundles, trials))
     for rival in rivals:
         rival["speedups"] = {
             name: rival["graphs"][name]["latency_ms"]["p50"] / graph["latency_ms"]["p50"]

@@ -1,12 +1,24 @@
 """A bundle: the folder that `edgesr export` writes and the device runs."""
 
 from .manifest import MANIFEST, read_manifest, write_manifest
-from .schema import CODEC, COPY_AGAIN, RESTORATION, Bundle, Graph, Locate, Port
+from .schema import (
+    CODEC,
+    COPY_AGAIN,
+    CPU_INT8,
+    OLDEST_TENSORRT,
+    RESTORATION,
+    Bundle,
+    Graph,
+    Locate,
+    Port,
+)
 
 __all__ = [
     "CODEC",
     "COPY_AGAIN",
+    "CPU_INT8",
     "MANIFEST",
+    "OLDEST_TENSORRT",
     "RESTORATION",
     "Bundle",
     "Graph",

@@ -1,12 +1,23 @@
 """Writing, reading and checking manifest.json, in every version so far."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Dict, Optional
 
 from ..common.errors import EdgesrError
 from ..common.limits import MAX_MANIFEST_BYTES, MAX_SCALE, check_size, check_tensor
-from .schema import CODEC, COPY_AGAIN, GRAPHS_OF_TASK, PRECISIONS, RESTORATION, Bundle, Graph, Port
+from .schema import (
+    CODEC,
+    COPY_AGAIN,
+    GRAPHS_OF_TASK,
+    OLDEST_TENSORRT,
+    PRECISIONS,
+    RESTORATION,
+    Bundle,
+    Graph,
+    Port,
+)
 
 FORMAT = "edgesr-bundle"
 VERSION = 2
@@ -108,11 +119,13 @@ def _parse(fields: Fields, manifest: Path) -> Bundle:
         stride=_whole(fields["stride"], "stride", high=256),
         symbol_channels=channels,
         pilot=fields.get("pilot") is True,
+        tensorrt=str(fields.get("tensorrt", OLDEST_TENSORRT)),
         graphs={
             name: _parse_graph(name, fields["graphs"][name], manifest.parent)
             for name in GRAPHS_OF_TASK[task]
         },
     )
+    _require(bool(re.fullmatch(r"[0-9]+\.[0-9]+", bundle.tensorrt)), "tensorrt is no version")
     _check_shapes(bundle)
     return bundle
 
@@ -148,6 +161,7 @@ def _parse_graph(name: str, fields: Fields, folder: Path) -> Graph:
         macs=_count(fields, "macs"),
         traffic_bytes=_count(fields, "traffic_bytes"),
         layers=_count(fields, "layers"),
+        other_sha256=dict(fields.get("other_sha256") or {}) or None,
         multiple=_whole(fields.get("multiple", 1), "multiple", high=256),
     )
     _require(bool(graph.inputs and graph.outputs), f"{name} lacks an input or an output")

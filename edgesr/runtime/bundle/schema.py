@@ -10,8 +10,10 @@ from ..common.sizes import Size
 
 RESTORATION, CODEC = "restoration", "codec"
 GRAPHS_OF_TASK = {RESTORATION: ("model",), CODEC: ("encoder", "decoder")}
-PRECISIONS = {"FP32": "onnx", "FP16": "fp16_onnx"}
-"""The manifest's key for a graph's file in each precision."""
+CPU_INT8 = "INT8-CPU"
+PRECISIONS = {"FP32": "onnx", "FP16": "fp16_onnx", "INT8": "int8_onnx", CPU_INT8: "int8_cpu_onnx"}
+"""The manifest's key for a graph's file in each precision. TensorRT and CPUs want INT8 apart."""
+OLDEST_TENSORRT = "8.2"
 COPY_AGAIN = "Copy the whole bundle again, or export it again."
 
 
@@ -54,6 +56,8 @@ class Graph(NamedTuple):
     """What the sides of a dynamic input must be a multiple of. The backend pads to that."""
     layers: Optional[int] = None
     """Its computing nodes: all but constants and those that only rename or reshape."""
+    other_sha256: Optional[Dict[str, str]] = None
+    """Of the other files, by precision."""
 
     @property
     def onnx(self) -> Path:
@@ -74,8 +78,10 @@ class Graph(NamedTuple):
 
     def verify(self) -> None:
         """Refuse an ONNX file that is not the one that was exported."""
-        if sha256_of(self.onnx) != self.sha256:
-            raise EdgesrError(f"{self.onnx} is truncated or was changed. {COPY_AGAIN}")
+        digests = {**(self.other_sha256 or {}), "FP32": self.sha256}
+        for precision, path in self.files.items():
+            if precision in digests and sha256_of(path) != digests[precision]:
+                raise EdgesrError(f"{path} is truncated or was changed. {COPY_AGAIN}")
 
 
 class Bundle(NamedTuple):
@@ -97,6 +103,8 @@ class Bundle(NamedTuple):
     symbol_channels: Optional[int] = None
     pilot: bool = False
     """Whether a codec's last channel has a fixed mean until its power is normalised."""
+    tensorrt: str = OLDEST_TENSORRT
+    """The oldest version that can build its graphs."""
 
     def graph(self, name: str) -> Graph:
         """The graph of that name, or an error that says what this kind of model is for."""

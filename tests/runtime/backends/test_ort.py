@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,8 @@ from hypothesis.extra.numpy import arrays
 from edgesr.runtime.backends import NonFiniteOutput, open_backend, ort
 from edgesr.runtime.backends.convert import all_finite, picture_to_tensor, tensor_to_picture
 from edgesr.runtime.common.errors import EdgesrError
-from tests.runtime.bundles import CODEC_GAIN, noise_picture, tiny_casr, tiny_codec
+from edgesr.runtime.inference.foreign import read_bundle
+from tests.runtime.bundles import CODEC_GAIN, node, noise_picture, save_onnx, tiny_casr, tiny_codec
 
 SIDES = st.integers(1, 9)
 
@@ -90,3 +93,39 @@ def test_wrong_requests_name_the_fix(tmp_path):
     casr.graphs["model"].onnx.write_bytes(b"cut")
     with pytest.raises(EdgesrError, match="truncated"):
         open_backend(casr)
+
+
+@pytest.fixture
+def sessions(monkeypatch):
+    """Each session that has been opened."""
+    opened, open_session = [], ort.open_session
+    monkeypatch.setattr(
+        ort, "open_session", lambda *options: opened.append(open_session(*options)) or opened[-1]
+    )
+    return opened
+
+
+def test_the_thread_count_is_that_of_the_usable_cores(tmp_path, sessions, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 2, 5}, raising=False)
+    open_backend(tiny_casr(tmp_path), backend="cpu")
+    assert sessions[0].get_session_options().intra_op_num_threads == 3
+
+
+def test_a_stream_gets_a_session_of_its_size_and_other_sizes_still_run(tmp_path, sessions):
+    backend = open_backend(tiny_casr(tmp_path), backend="cpu")
+    for size in [(3, 4), (4, 3)] * 9 + [(7, 5)] * 12 + [(3, 4), (7, 5)] * 2:
+        picture = noise_picture(size)
+        np.testing.assert_array_equal(backend.infer(picture)[::2, ::2], picture)
+    shapes = [session.get_inputs()[0].shape[2:] for session in sessions]
+    assert shapes == [["height", "width"], [5, 7], ["height", "width"]]
+
+
+@pytest.mark.parametrize(("source", "result"), [("hw", "hw"), ("nn", "HW")])
+def test_carelessly_named_axes_stay_free(tmp_path, sessions, source, result):
+    nodes = [node("Resize", ["x", "", "scales"], "y")]
+    ends = ("x", [1, 3, *source]), ("y", [1, 3, *result])
+    path = save_onnx(tmp_path / "m.onnx", nodes, *ends, {"scales": np.float32([1, 1, 2, 2])})
+    backend, picture = open_backend(read_bundle(path), backend="cpu"), noise_picture((7, 5))
+    for _ in range(10):
+        np.testing.assert_array_equal(backend.infer(picture)[::2, ::2], picture)
+    assert len(sessions) == 1

@@ -1,42 +1,24 @@
 """Graphs with several inputs and with state, on every backend."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx import parser
 
 from edgesr.runtime.backends import NonFiniteOutput, open_backend
-from edgesr.runtime.bundle import RESTORATION, Bundle, Graph, Port, read_manifest, write_manifest
-from edgesr.runtime.common.files import sha256_of
+from edgesr.runtime.bundle import read_manifest
 from edgesr.runtime.inference.restorer import History, Restorer
+from tests.runtime.bundles import flat, running_sum
 
 SHAPE = (1, 3, 32, 48)
-# A running sum of the frames, plus an offset that is not remembered.
-SUM = """<ir_version: 7, opset_import: ["": 13]>
-g (float[1,3,32,48] frame, float[1,3,32,48] offset, float[1,3,32,48] before)
-    => (float[1,3,32,48] shown, float[1,3,32,48] after)
-{ after = Add(frame, before) shown = Add(after, offset) }"""
 
 
 @pytest.fixture(params=["cpu", "8.2.1.8", "10.3.0"])
 def opened(request, gpu, tmp_path):
     """The bundle, and the backend to ask for."""
-    path = tmp_path / "model.onnx"
-    onnx.save(parser.parse_model(SUM), path)
-    inputs = Port("frame", SHAPE, True), Port("offset", SHAPE)
-    inputs += (Port("before", SHAPE, state_from="after"),)
-    outputs = Port("shown", SHAPE, True), Port("after", SHAPE)
-    graphs = {"model": Graph("model", {"FP32": path}, sha256_of(path), inputs, outputs)}
-    bundle = Bundle(tmp_path, RESTORATION, "sum", "sum", "0", 0, (48, 32), 1, 1, graphs)
-    write_manifest(bundle)
+    bundle = running_sum(tmp_path)
     assert read_manifest(tmp_path) == bundle
     if request.param != "cpu":
         gpu(request.param)
     return bundle, "cpu" if request.param == "cpu" else "tensorrt"
-
-
-def flat(level, size=(48, 32)):
-    return np.full((size[1], size[0], 3), level, np.uint8)
 
 
 def test_each_stream_has_its_own_state(opened):

@@ -15,7 +15,7 @@ from edgesr.runtime.commands.doctor import doctor
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.inference.foreign import read_bundle
 from tests.runtime.bundles import edit_manifest, tiny_casr, tiny_codec
-from tests.runtime.machines import NANO
+from tests.runtime.machines import NANO, ORIN
 
 
 def call(*arguments, resolver=None):
@@ -96,6 +96,28 @@ def test_doctor_names_each_fault_of_a_jetson_with_its_fix(gpu, board, monkeypatc
     for name, fix in fixes.items():
         assert fix in found[name]["fix"]
     assert "Run `sudo jetson_clocks`" in call("doctor").stdout
+
+
+def test_doctor_names_the_package_that_jetpack_6_leaves_out(board, tmp_path, monkeypatch):
+    board(ORIN)
+    (tmp_path / "tensorrt.py").write_text("raise ImportError('libnvdla_compiler.so: not found')")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = findings()[1]
+    assert "nvidia-l4t-dla-compiler" in found["TensorRT"]["fix"]
+    assert "nvpmodel -m 2" in found["Power mode"]["fix"]
+
+
+def test_bench_gives_a_board_owner_all_that_checks_an_estimate(gpu, board, tmp_path):
+    gpu("10.3.0")
+    board(ORIN)
+    tiny_casr(tmp_path, (8, 6))
+    report = json.loads(call("bench", tmp_path, "--frames", 2, "--json").stdout)
+    graph = report["graphs"]["model"]
+    assert (graph["precision"], graph["cuda_graph"], graph["engine_layers"]) == ("FP16", True, 1)
+    assert graph["enqueue_ms"] > 0 and graph["copied_mb"] == pytest.approx(8 * 6 * 15e-6)
+    terms = graph["estimate_terms_ms"]["orin-nano"]
+    assert graph["estimates_ms"]["orin-nano"][1] == terms["launches"] + terms["copies"]
+    assert (report["board"]["power_mode"], report["board"]["l4t"]) == ("25W", "36.4.4")
 
 
 def test_doctor_checks_a_bundle_and_its_engine(gpu, tmp_path):

@@ -15,6 +15,8 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+from .driver import make_driver
+
 PRELUDE = """
 #include <math.h>
 #define __global__ extern "C"
@@ -29,16 +31,24 @@ class Error(Exception):
     pass
 
 
+class Queue(list):
+    """A stream's waiting work."""
+
+    recorded, spoilt, blocking = None, False, True
+
+
 class Machine:
     """The state of the stand-in GPU, for tests to set and to inspect."""
 
     def __init__(self):
         self.name, self.capability, self.memory_bytes = "NVIDIA Tegra X1", (5, 3), 4 * 10**9
         self.has_gpu = True
-        self.faults = set()
+        self.faults, self.during_build = set(), lambda: None
         self.memory, self.streams, self.builds = {}, {}, []
         self.allocations = self.retained = self.copied_bytes = 0
         self.violations = []
+        self.graphs, self.replays, self.enqueues, self.device_copies = {}, 0, 0, 0
+        self.driver = make_driver(self)
         self._thread = threading.local()
 
     @property
@@ -51,6 +61,18 @@ class Machine:
 
     def view(self, address, dtype=np.uint8):
         return self.memory[int(address)][:-GUARD_BYTES].view(dtype)
+
+    def submit(self, handle, work, recordable=True):
+        """Queue work on a stream, or record it if the stream is being captured."""
+        self.need_context()
+        stream = self.streams[handle]
+        if stream.recorded is None:
+            stream.append(work)
+        elif recordable and not stream.spoilt:
+            stream.recorded.append(work)
+        else:
+            stream.spoilt = True
+            raise Error("operation not permitted when stream is capturing")
 
     def released(self, what):
         if not self.pushed:
@@ -83,6 +105,9 @@ def make_pycuda(machine):
     class Context:
         valid = True
 
+        def __init__(self):
+            self.thread = threading.current_thread()
+
         def push(self):
             assert self.valid
             machine.pushed.append(self)
@@ -91,9 +116,11 @@ def make_pycuda(machine):
             assert machine.pushed.pop() is self
 
         def detach(self):
-            assert self.valid and self not in machine.pushed
             self.valid = False
-            machine.retained -= 1
+            if self.thread is threading.current_thread():
+                machine.retained -= 1
+                if self not in machine.pushed:
+                    machine.violations.append("detach left the context pushed")
 
     def retain_primary_context():
         machine.retained += 1
@@ -131,35 +158,39 @@ def make_pycuda(machine):
             assert (machine.memory.pop(self.address)[-GUARD_BYTES:] == 0xFF).all(), "overrun"
 
     class Stream:
-        def __init__(self):
+        def __init__(self, flags=0):
             machine.need_context()
-            self.handle = len(machine.streams) + 1
-            self.queue = machine.streams[self.handle] = []
+            self.handle = 2**40 + len(machine.streams)
+            self.queue = machine.streams[self.handle] = Queue()
+            self.queue.blocking = not flags & 1
 
         def synchronize(self):
-            machine.need_context()
+            machine.submit(self.handle, lambda: None, recordable=False)
             while self.queue:
                 self.queue.pop(0)()
 
         def __del__(self):
             machine.released("a stream")
 
-    def queue_copy(target, source, stream):
-        machine.need_context()
+    def queue_copy(target, source, stream, on_device=False):
         assert target.size == source.size
-        machine.copied_bytes += source.size
-        stream.queue.append(lambda: np.copyto(target, source))
+        machine.copied_bytes += 0 if on_device else source.size
+        machine.submit(stream.handle, lambda: np.copyto(target, source), recordable=on_device)
 
     def host_bytes(array):
         assert array.flags.c_contiguous
         return array.reshape(-1).view(np.uint8)
 
     def memcpy_dtod_async(target, source, size, stream):
-        queue_copy(machine.view(target)[:size], machine.view(source)[:size], stream)
-        machine.copied_bytes -= size  # It does not cross to the host.
+        def copy():  # By address: a replay must not outlive its buffers.
+            machine.view(target)[:size] = machine.view(source)[:size]
+            machine.device_copies += 1
+
+        machine.submit(stream.handle, copy)
 
     def memset_d32_async(target, value, count, stream):
-        queue_copy(machine.view(target), host_bytes(np.full(count, value, np.uint32)), stream)
+        values = host_bytes(np.full(count, value, np.uint32))
+        queue_copy(machine.view(target), values, stream, on_device=True)
 
     def source_module(source, nvcc="nvcc"):
         machine.need_context()
@@ -174,7 +205,8 @@ def make_pycuda(machine):
                     ctypes.c_void_p(int(a)) if isinstance(a, Allocation) else ctypes.c_int(a)
                     for a in arguments
                 ]
-                stream.queue.append(lambda: library[f"launch_{name}"](grid[0], block[0], *values))
+                kernel = library[f"launch_{name}"]
+                machine.submit(stream.handle, lambda: kernel(grid[0], block[0], *values))
 
             return launch
 

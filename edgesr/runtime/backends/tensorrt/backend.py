@@ -5,7 +5,10 @@ back costs several times the copy that it saves.
 """
 
 import pkgutil
-from typing import Any, Dict, Optional, Tuple
+import statistics
+import time
+from collections import deque
+from typing import Any, Deque, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -13,10 +16,13 @@ from ...bundle import Graph, Port
 from ...common.errors import EdgesrError
 from ..base import Arrays, Backend, Lap, State, no_lap
 from ..convert import all_finite
-from .gpu import CUDA_BIN, Gpu, find_nvcc, import_gpu_module, tensorrt_logger
+from .gpu import CUDA_BIN, find_nvcc, import_gpu_module, open_gpu, tensorrt_logger
+from .replay import Replay
 
 THREADS_PER_BLOCK = 256
 NON_FINITE = ("", "flag")
+NON_BLOCKING = 1
+"""A stream that does not wait for the default one, whose use would spoil a recording."""
 
 
 class EngineRejected(EdgesrError):
@@ -30,11 +36,17 @@ class TrtBackend(Backend):
 
     def __init__(self, trt: Any, graph: Graph, plan: bytes, precision: str) -> None:
         super().__init__(graph)
-        self._gpu = Gpu()
+        self._gpu = open_gpu()
         self._closed, self.precision = False, precision
         self._ports = graph.inputs + graph.outputs
         self._buffers: Dict[Any, Any] = {}
-        """By a port's name; (name, "bgr") for its 8-bit form; (name, id) for a stream's state."""
+        """By a port's name; (name, "bgr") for its 8-bit form; (name, id) for a parked state."""
+        self._pictures = [port for port in self._ports if port.is_picture]
+        self._stateful = [port for port in graph.inputs if port.state_from]
+        self._resident: State = {}
+        """The state of the stream that ran last, which is still in the engine's own inputs."""
+        self._replay: Any = None
+        self._enqueue_seconds: Deque[float] = deque(maxlen=100)
         self.description = f"TensorRT {trt.__version__} {precision} on {self._gpu.name}"
         try:
             with self._gpu.current():
@@ -51,6 +63,9 @@ class TrtBackend(Backend):
         self._closed = True
         with self._gpu.current():
             # In this order, and while the context is current: each depends on the next.
+            if self._replay:
+                self._replay.close()
+            self._replay = None
             self._execution: Any = None
             self._engine: Any = None
             self._runtime: Any = None
@@ -58,11 +73,11 @@ class TrtBackend(Backend):
             self._stream: Any = None
             while self._buffers:
                 self._buffers.popitem()[1].free()
-        self._gpu.close()
 
     def _allocate(self) -> None:
         cuda = self._gpu.cuda
-        self._stream = cuda.Stream()
+        self._stream = cuda.Stream(NON_BLOCKING)
+        self._replay = Replay(self._stream, lambda: self._queue_frame(self._pictures, no_lap))
         self._buffers[NON_FINITE] = cuda.mem_alloc(4)
         for port in self._ports:
             self._buffers[port.name] = cuda.mem_alloc(4 * _values(port))
@@ -108,14 +123,28 @@ class TrtBackend(Backend):
             name: module.get_function(name) for name in ("picture_to_tensor", "tensor_to_picture")
         }
 
+    def facts(self) -> Dict[str, Any]:
+        return {
+            **super().facts(),
+            "cuda_graph": self._replay.is_recorded,
+            "engine_layers": self._engine.num_layers,
+            "enqueue_ms": 1000 * statistics.median(self._enqueue_seconds or [0]),
+        }
+
     def reset(self, state: State) -> None:
         with self._gpu.current():
             while state:
-                self._buffers.pop(state.popitem()[1]).free()
+                parked = self._buffers.pop(state.popitem()[1], None)
+                if parked is not None:
+                    parked.free()
 
     def _run(self, inputs: Arrays, state: Optional[State], raw: bool, lap: Lap) -> Arrays:
         cuda, buffers = self._gpu.cuda, self._buffers
-        converted = [] if raw else [port for port in self._ports if port.is_picture]
+        converted = [
+            port
+            for port in self._pictures
+            if not raw and (port.name in inputs or port in self._results)
+        ]
         results = {port.name: _empty(port, port in converted) for port in self._results}
         inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
         non_finite = np.zeros(1, np.int32)
@@ -129,30 +158,21 @@ class TrtBackend(Backend):
                 lap(stage)
 
         with self._gpu.current():
+            self._switch_to({} if state is None else state)
+            # Copies to and from ordinary host memory cannot be replayed, so they stay outside.
             for port in self.graph.inputs:
                 if port.name in inputs:
                     cuda.memcpy_htod_async(host_side(port), inputs[port.name], self._stream)
-                elif state and port.name in state:
-                    self._copy(port, port.name, state[port.name])
-                else:
+                elif not (state and port.name in state):
                     cuda.memset_d32_async(buffers[port.name], 0, _values(port), self._stream)
             done("copy_in")
-            for port in converted:
-                if port.name in inputs:
-                    self._launch("picture_to_tensor", port, (port.name, "bgr"), port.name)
-            done("prepare")
-            self._enqueue()
+            if lap is no_lap and converted == self._pictures:
+                self._replay()
+            else:
+                self._queue_frame(converted, done)
             if state is not None:
-                self._keep(state)
-            done("compute")
-            pictures = [port for port in self._results if port in converted]
-            if pictures:
-                cuda.memset_d32_async(buffers[NON_FINITE], 0, 1, self._stream)
-                for port in pictures:
-                    self._launch(
-                        "tensor_to_picture", port, port.name, (port.name, "bgr"), NON_FINITE
-                    )
-                done("finish")
+                state.update({port.name: (port.name, id(state)) for port in self._stateful})
+            if any(port in converted for port in self._results):
                 cuda.memcpy_dtoh_async(non_finite, buffers[NON_FINITE], self._stream)
             for port in self._results:
                 cuda.memcpy_dtoh_async(results[port.name], host_side(port), self._stream)
@@ -164,14 +184,39 @@ class TrtBackend(Backend):
         lap("finish")
         return results
 
-    def _keep(self, state: State) -> None:
-        """Store the new state for its stream, without its leaving the GPU."""
-        for port in self.graph.inputs:
-            if port.state_from:
-                key = state.setdefault(port.name, (port.name, id(state)))
+    def _queue_frame(self, converted: List[Port], done: Lap) -> None:
+        """All of a frame's work on the GPU. It leaves the new state in the engine's inputs."""
+        for port in converted:
+            if port in self.graph.inputs:
+                self._launch("picture_to_tensor", port, (port.name, "bgr"), port.name)
+        done("prepare")
+        started = time.perf_counter()
+        self._enqueue()
+        self._enqueue_seconds.append(time.perf_counter() - started)
+        for port in self._stateful:
+            self._copy(port, port.name, port.state_from)
+        done("compute")
+        pictures = [port for port in self._results if port in converted]
+        if pictures:
+            self._gpu.cuda.memset_d32_async(self._buffers[NON_FINITE], 0, 1, self._stream)
+            for port in pictures:
+                self._launch("tensor_to_picture", port, port.name, (port.name, "bgr"), NON_FINITE)
+            done("finish")
+
+    def _switch_to(self, state: State) -> None:
+        """Park the last stream's state and bring in this one's, all on the GPU."""
+        if state is self._resident:
+            return
+        for port in self._stateful:
+            if port.name in self._resident:
+                key = self._resident[port.name]
                 if key not in self._buffers:
                     self._buffers[key] = self._gpu.cuda.mem_alloc(4 * _values(port))
-                self._copy(port, key, port.state_from)
+                self._copy(port, key, port.name)
+        for port in self._stateful:
+            if port.name in state:
+                self._copy(port, port.name, state[port.name])
+        self._resident = state
 
     def _copy(self, port: Port, target: Any, source: Any) -> None:
         self._gpu.cuda.memcpy_dtod_async(

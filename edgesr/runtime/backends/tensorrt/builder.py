@@ -11,10 +11,12 @@ from ...bundle import Graph
 from ...common.errors import EdgesrError
 from ...common.files import write_atomically
 from .gpu import tensorrt_logger
+from .progress import reporting
 
 log = logging.getLogger(__name__)
 
 GIB = 2**30
+LIBRARIES = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 
 
 def workspace_bytes(gpu_memory_bytes: int) -> int:
@@ -25,13 +27,13 @@ def workspace_bytes(gpu_memory_bytes: int) -> int:
 def build_plan(
     trt: Any, graph: Graph, precision: str, workspace: int, timing_cache: Optional[Path]
 ) -> Tuple[bytes, str]:
-    """Return the engine, and its precision: FP32 if the graph lacks the one that was asked for."""
+    """Return the engine, and its precision: FP32 if that is all that TensorRT can get here."""
     # Up to TensorRT 10 a flag permits FP16; from 11 the types in the file decide. The mixed file
     # is no use to the older parsers, which misread some of its constants.
     by_flag = hasattr(trt.BuilderFlag, "FP16")
     if not by_flag and precision not in graph.files:
         precision = "FP32"
-    source = graph.onnx if by_flag else graph.files[precision]
+    source = graph.onnx if by_flag and precision == "FP16" else graph.files[precision]
 
     builder = trt.Builder(tensorrt_logger(trt))
     flags = trt.NetworkDefinitionCreationFlag
@@ -51,13 +53,16 @@ def build_plan(
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     else:
         config.max_workspace_size = workspace
-    if precision == "FP16" and by_flag:
+    if precision == "INT8" and by_flag:
+        config.set_flag(trt.BuilderFlag.INT8)
+    if precision != "FP32" and by_flag:  # Of an INT8 graph, the layers that were left in float.
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         _pin_to_fp32(trt, network, graph)
     cache = _attach_cache(config, timing_cache) if timing_cache else None
 
-    plan = builder.build_serialized_network(network, config)
+    with reporting(trt, config):
+        plan = _build_lean(trt, builder, network, config)
     if plan is None:
         raise EdgesrError(
             f"TensorRT {trt.__version__} failed to build {source}; its own message is above. "
@@ -66,6 +71,22 @@ def build_plan(
     if timing_cache and cache is not None:
         write_atomically(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan), precision
+
+
+def _build_lean(trt: Any, builder: Any, network: Any, config: Any) -> Any:
+    """Leave out cuBLAS and cuDNN unless a layer needs them: they load 400 MiB on a Nano."""
+    usual, sources = config.get_tactic_sources(), trt.TacticSource
+    libraries = sum(
+        1 << int(getattr(sources, name)) for name in LIBRARIES if hasattr(sources, name)
+    )
+    if usual & libraries:  # From TensorRT 10 they are off already.
+        config.set_tactic_sources(usual & ~libraries)
+        plan = builder.build_serialized_network(network, config)
+        if plan is not None:
+            return plan
+        log.info("Building again, with cuBLAS and cuDNN.")
+        config.set_tactic_sources(usual)
+    return builder.build_serialized_network(network, config)
 
 
 def _pin_to_fp32(trt: Any, network: Any, graph: Graph) -> None:

@@ -8,16 +8,16 @@ import hashlib
 import json
 import logging
 import os
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from ...bundle import Bundle, Graph
 from ...common.errors import EdgesrError
 from ...common.files import sha256_of, write_atomically
+from ...common.versions import is_older
 from .backend import EngineRejected, TrtBackend
 from .builder import GIB, build_plan, workspace_bytes
-from .gpu import Gpu, TensorRTMissing, import_gpu_module, require_tensorrt
+from .gpu import Gpu, TensorRTMissing, import_gpu_module, open_gpu, require_tensorrt
 from .verify import check_backend, reference_pair
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,8 @@ class Toolchain(NamedTuple):
     trt: Any
     builder: str
     gpus: str
-    has_gpu: bool
+    gpu: Optional[Gpu]
+    """None if the engines cannot run here."""
 
 
 def find_toolchain(allow_rtx: bool = False) -> Toolchain:
@@ -66,11 +67,11 @@ def find_toolchain(allow_rtx: bool = False) -> Toolchain:
         if not allow_rtx:
             raise
         try:
-            return Toolchain(import_gpu_module("tensorrt_rtx"), "TensorRT for RTX", RTX_GPUS, False)
+            return Toolchain(import_gpu_module("tensorrt_rtx"), "TensorRT for RTX", RTX_GPUS, None)
         except TensorRTMissing:
             raise missing from None
-    with closing(Gpu()) as gpu:
-        return Toolchain(trt, "TensorRT", gpu.name, True)
+    gpu = open_gpu()
+    return Toolchain(trt, "TensorRT", gpu.name, gpu)
 
 
 def engine_path(graph: Graph) -> Path:
@@ -82,30 +83,36 @@ def why_stale(graph: Graph, tools: Toolchain) -> Optional[str]:
     if not engine_path(graph).is_file():
         return "there is none yet"
     record = _read_record(graph)
+    if not record:
+        return "its record is missing or damaged"
     for key, value in _identity(graph, tools).items():
-        if key not in record:
-            return "its record is missing or damaged"
-        if record[key] != value:
-            return f"its {key.replace('_', ' ')} is {record[key]}, not {value}"
+        if record.get(key) != value:
+            return f"its {key.replace('_', ' ')} is {record.get(key)}, not {value}"
     if record["engine_sha256"] != sha256_of(engine_path(graph)):
         return "the file is damaged or was replaced"
     return None
 
 
 def build_engines(
-    bundle: Bundle, allow_rtx: bool = False, force: bool = False, fp32: bool = False
+    bundle: Bundle,
+    allow_rtx: bool = False,
+    force: bool = False,
+    fp32: bool = False,
+    fp16: bool = False,
 ) -> List[EngineReport]:
-    """Bring each graph's engine up to date. With `allow_rtx`, TensorRT for RTX may stand in."""
-    _require_fixed_size(bundle)
-    tools = find_toolchain(allow_rtx)
-    reports = []
+    """Bring each graph's engine up to date, in the fastest precision unless another is asked for.
+
+    With `allow_rtx`, TensorRT for RTX may stand in.
+    """
+    tools = _toolchain_for(bundle, allow_rtx)
+    asked, reports = {"fp32_asked": fp32, "fp16_asked": fp16}, []
     for graph in bundle.graphs.values():
         graph.verify()
         reason = "--force was given" if force else why_stale(graph, tools)
-        if not reason and _read_record(graph)["fp32_asked"] != fp32:
+        if not reason and _asked(graph) != asked:
             reason = "another precision is wanted"
         if reason:
-            _build(graph, tools, fp32, reason)
+            _build(graph, tools, asked, reason)
         record = _read_record(graph)
         agreement = record["agreement_db"]
         reports.append(
@@ -125,8 +132,7 @@ def build_engines(
 
 def open_engine(bundle: Bundle, graph: Graph) -> TrtBackend:
     """Load the graph's engine, building it first if it is missing, stale or refused."""
-    _require_fixed_size(bundle)
-    tools = find_toolchain()
+    tools = _toolchain_for(bundle)
 
     def load() -> TrtBackend:
         plan = engine_path(graph).read_bytes()
@@ -138,16 +144,29 @@ def open_engine(bundle: Bundle, graph: Graph) -> TrtBackend:
             return load()
         except EngineRejected:
             reason = "TensorRT refuses the one that is there"
-    _build(graph, tools, _read_record(graph).get("fp32_asked", False), reason)
+    _build(graph, tools, _asked(graph), reason)
     return load()
 
 
-def _require_fixed_size(bundle: Bundle) -> None:
+def _toolchain_for(bundle: Bundle, allow_rtx: bool = False) -> Toolchain:
     if bundle.size is None:
         raise EdgesrError(
             f"{bundle.name} has no fixed size, and a TensorRT engine needs one. "
             "Make a bundle with `edgesr export MODEL --size 320x180 --out BUNDLE`."
         )
+    tools = find_toolchain(allow_rtx)
+    if tools.gpu and is_older(tools.trt.__version__, bundle.tensorrt):
+        raise EdgesrError(
+            f"{bundle.name} needs TensorRT {bundle.tensorrt} or later, and this is "
+            f"{tools.trt.__version__}. Upgrade JetPack if this board can, or pass --backend cpu."
+        )
+    if (
+        tools.gpu
+        and not tools.gpu.has_int8
+        and any("INT8" in g.files for g in bundle.graphs.values())
+    ):
+        log.info("%s has no INT8, so it takes this bundle in FP16.", tools.gpus)
+    return tools
 
 
 def _record_path(graph: Graph) -> Path:
@@ -164,6 +183,18 @@ def _read_record(graph: Graph) -> Dict[str, Any]:
     return record if complete else {}
 
 
+def _asked(graph: Graph) -> Dict[str, bool]:
+    """The options of the `build` that made its engine."""
+    return {key: bool(_read_record(graph).get(key)) for key in ("fp32_asked", "fp16_asked")}
+
+
+def _precision(graph: Graph, tools: Toolchain, asked: Dict[str, bool]) -> str:
+    if asked["fp32_asked"]:
+        return "FP32"
+    has_int8 = "INT8" in graph.files and (tools.gpu is None or tools.gpu.has_int8)
+    return "INT8" if has_int8 and not asked["fp16_asked"] else "FP16"
+
+
 def _identity(graph: Graph, tools: Toolchain) -> Dict[str, Any]:
     """All that an engine is tied to."""
     return {
@@ -173,10 +204,11 @@ def _identity(graph: Graph, tools: Toolchain) -> Dict[str, Any]:
         "gpu": tools.gpus,
         "input_shape": list(graph.input.shape),
         "onnx_sha256": graph.sha256,
+        "int8_sha256": (graph.other_sha256 or {}).get("INT8"),
     }
 
 
-def _build(graph: Graph, tools: Toolchain, fp32: bool, reason: str) -> None:
+def _build(graph: Graph, tools: Toolchain, asked: Dict[str, bool], reason: str) -> None:
     path = engine_path(graph)
     if not os.access(path.parent, os.W_OK):
         raise EdgesrError(
@@ -185,13 +217,13 @@ def _build(graph: Graph, tools: Toolchain, fp32: bool, reason: str) -> None:
         )
     log.info("Building %s (%s). On a Nano this takes minutes.", path, reason)
     identity = _identity(graph, tools)
-    wanted, agreement = "FP32" if fp32 else "FP16", None
-    if tools.has_gpu:
+    wanted, agreement = _precision(graph, tools, asked), None
+    if tools.gpu:
         reference = reference_pair(graph)  # A damaged one should fail before the long build.
         machine = hashlib.sha256(f"{identity['builder']} {tools.gpus}".encode()).hexdigest()[:8]
         cache = path.with_name(f"timing-{machine}.cache")
-        with closing(Gpu()) as gpu, gpu.current():
-            workspace = workspace_bytes(gpu.memory_bytes)
+        with tools.gpu.current():
+            workspace = workspace_bytes(tools.gpu.memory_bytes)
             plan, precision = build_plan(tools.trt, graph, wanted, workspace, cache)
         with TrtBackend(tools.trt, graph, plan, precision) as backend:
             agreement = round(check_backend(backend, *reference), 1)
@@ -201,7 +233,7 @@ def _build(graph: Graph, tools: Toolchain, fp32: bool, reason: str) -> None:
         **identity,
         "engine_sha256": hashlib.sha256(plan).hexdigest(),
         "precision": precision,
-        "fp32_asked": fp32,
+        **asked,
         "agreement_db": agreement,
     }
     # A crash between the two leaves a record whose hash does not match, which is noticed.

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Iterator, Optional
 
+from ...bundle import OLDEST_TENSORRT
 from ...common.errors import EdgesrError
+from ...common.versions import is_older
 
-OLDEST_TENSORRT = (8, 2)
 CUDA_BIN = "/usr/local/cuda/bin"  # JetPack leaves it off PATH.
 
 
@@ -33,7 +34,7 @@ def import_gpu_module(name: str) -> Any:
 
 def import_tensorrt() -> Any:
     trt = import_gpu_module("tensorrt")
-    if tuple(int(part) for part in trt.__version__.split(".")[:2]) < OLDEST_TENSORRT:
+    if is_older(trt.__version__, OLDEST_TENSORRT):
         raise TensorRTMissing(
             f"TensorRT {trt.__version__} is older than 8.2: upgrade to JetPack 4.6.1 or later"
         )
@@ -48,7 +49,8 @@ def import_cuda() -> Any:
         cuda.Device(0)
     except cuda.Error as error:
         raise TensorRTMissing(
-            f"CUDA finds no GPU ({error}); on a Jetson, the user must be in the video group"
+            f"CUDA finds no GPU ({error}); on a Jetson, the user must be in the video group, "
+            "and in render if there is one"
         ) from error
     return cuda
 
@@ -71,16 +73,18 @@ def find_nvcc() -> Optional[str]:
 
 
 class Gpu:
-    """The first GPU's primary context, which TensorRT shares.
+    """The first GPU's primary context, which TensorRT shares. Get it from `open_gpu`.
 
     It is current only inside `current()`: pycuda's contexts belong to one thread at a time, and
     one that is still pushed at exit aborts the process.
     """
 
-    def __init__(self) -> None:
-        self.cuda = import_cuda()
-        device = self.cuda.Device(0)
-        self.name = "{} (sm_{}{})".format(device.name(), *device.compute_capability())
+    def __init__(self, cuda: Any) -> None:
+        self.cuda = cuda
+        device = cuda.Device(0)
+        capability = tuple(device.compute_capability())
+        self.name = "{} (sm_{}{})".format(device.name(), *capability)
+        self.has_int8 = capability >= (7, 0) or capability == (6, 1)  # Not the Nano or the TX2.
         self.memory_bytes = int(device.total_memory())
         with self._explained():
             self._context = device.retain_primary_context()
@@ -94,9 +98,6 @@ class Gpu:
             finally:
                 self._context.pop()
 
-    def close(self) -> None:
-        self._context.detach()
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -106,3 +107,14 @@ class Gpu:
                 f"CUDA failed on {self.name}: {error}. If memory ran out, close other programs or "
                 "export a smaller --size; otherwise run `doctor`."
             ) from error
+
+
+def open_gpu() -> Gpu:
+    """The process's one Gpu, which is never released.
+
+    pycuda's `detach` leaves a primary context pushed, and from another thread does nothing.
+    """
+    return _gpu_of(import_cuda())
+
+
+_gpu_of = lru_cache(maxsize=None)(Gpu)

@@ -15,6 +15,8 @@ MIN_PICTURE_DB = 40.0
 """PSNR against the reference. A wrong layer or an overflow gives far less than FP16 rounding."""
 MIN_SYMBOL_DB = 30.0
 """Signal over error, for symbols of unit power: well above the best link that a codec meets."""
+INT8_ALLOWANCE_DB = 6.0
+"""INT8's own rounding, which export has checked, comes close to those limits."""
 
 
 def reference_pair(graph: Graph) -> Tuple[Arrays, np.ndarray]:
@@ -55,10 +57,13 @@ def check_backend(backend: Backend, inputs: Arrays, expected: np.ndarray) -> flo
     graph, example = backend.graph, inputs[backend.graph.input.name]
     agreement = agreement_db(backend.run(inputs, raw=True)[graph.output.name], expected)
     needed = MIN_PICTURE_DB if graph.output.is_picture else MIN_SYMBOL_DB
+    is_int8 = backend.precision == "INT8"
+    needed -= INT8_ALLOWANCE_DB * is_int8
     if not agreement >= needed:
         raise EdgesrError(
             f"The engine for {graph.onnx} is wrong: it matches its reference to "
-            f"{agreement:.1f} dB, not {needed:.0f}. It was not kept. Try `build --fp32`."
+            f"{agreement:.1f} dB, not {needed:.0f}. It was not kept. "
+            f"Try `build {'--fp16' if is_int8 else '--fp32'}`."
         )
     # FP16 overflow depends on the content, and flat frames provoke it most.
     for level in (0, 1):

@@ -53,7 +53,7 @@ def test_frames_allocate_nothing_and_cross_as_bytes(gpu, tmp_path):
         before = machine.allocations, len(machine.streams)
         machine.copied_bytes = 0
         first = backend.infer(PICTURE)
-        assert machine.copied_bytes == PICTURE.nbytes + DOUBLED.nbytes + 8  # 8: the NaN flag.
+        assert machine.copied_bytes == PICTURE.nbytes + DOUBLED.nbytes + 4  # 4: the NaN flag.
         np.testing.assert_array_equal(backend.infer(PICTURE[::-1]), DOUBLED[::-1])
         assert (machine.allocations, len(machine.streams)) == before
     np.testing.assert_array_equal(first, DOUBLED)

@@ -47,6 +47,23 @@ def test_each_generation_builds_a_checked_fp16_engine(gpu, tmp_path, version):
     else:
         assert (build.source, build.pinned) == ("model.onnx", ["/gained/Mul"])
         assert "FP16" in build.flags
+    assert not build.libraries
+
+
+def test_cublas_and_cudnn_come_back_if_a_layer_needs_them(gpu, tmp_path):
+    machine = gpu()
+    machine.faults.add("needs_cudnn")
+    assert build_engines(tiny_casr(tmp_path, SIZE))[0].checked
+    assert [build.libraries for build in machine.builds] == [0, 0b111]
+
+
+def test_a_bundle_for_a_newer_tensorrt_is_refused_before_the_parser_misreads_it(gpu, tmp_path):
+    bundle = tiny_casr(tmp_path, SIZE)._replace(tensorrt="10.3")
+    gpu("8.6.2.3")
+    with pytest.raises(EdgesrError, match=r"needs TensorRT 10\.3"):
+        build_engines(bundle)
+    gpu("10.3.0")
+    assert build_engines(bundle)[0].checked
 
 
 def test_a_larger_gpu_gets_a_larger_workspace(gpu, tmp_path):
@@ -118,6 +135,7 @@ def test_a_stale_engine_is_rebuilt(gpu, tmp_path, caplog, change, reason):
     if change == "version":
         machine = gpu("10.3.0")
     elif change == "gpu":
+        machine = gpu()
         machine.name = "Orin"
     elif change == "truncated":
         report.path.write_bytes(report.path.read_bytes()[:-9])
