@@ -37,7 +37,9 @@ class Checkpoint:
         tensors = {f"modules/{name}": t for name, t in self.modules.state_dict().items()}
         for index, state in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": t for name, t in state.items()}
-        tensors = {name: t.detach().cpu().contiguous() for name, t in tensors.items()}
+        tensors = {
+            name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()
+        }
         facts = {"identity": self.identity, "progress": asdict(progress)}
         write_tensors(self.path, "checkpoint", tensors, facts)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from edgesr.channels.generator import Generator
@@ -72,7 +72,9 @@ class Trainer:
         """
         self.stream, self.judge = stream, judge or self._task_scores
         self.dataset, self.folder, self.recipe = dataset, folder, objective.recipe
-        self.objective = objective.to(dataset.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.objective = objective.to(dataset.device)
+        for part in filter(None, (objective.network, objective.teacher)):
+            part.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = objective.network
         self.average, self.best = copy.deepcopy(self.network), copy.deepcopy(self.network)
         self.optimizer = make_optimizer(objective.parameters(), self.recipe.optimizer)
@@ -95,9 +97,10 @@ class Trainer:
         if dist.is_initialized():
             idle_at_first = self.recipe.picture_link.learnable  # the channel, in stage one
             self.loss = nn.parallel.DistributedDataParallel(
-                self.loss, find_unused_parameters=idle_at_first
+                self.loss, find_unused_parameters=idle_at_first, broadcast_buffers=False
             )
-        self.bad_steps = 0
+        self.bad_steps = torch.zeros((), device=dataset.device)
+        """In a row. It stays on the device, since reading it makes the host wait."""
 
     def run(self, length: Length, title: str) -> Progress:
         from tensorboardX import SummaryWriter
@@ -128,8 +131,9 @@ class Trainer:
                 with memory_errors_explained():
                     loss = self._step(done)
                 done = agreed(length.done(progress))
-                if progress.step % LOG_STEPS == 0:
-                    board.add_scalar("loss", loss, progress.step)
+                if progress.step % LOG_STEPS == 0 or done == 1:
+                    self._check_finite()
+                    board.add_scalar("loss", loss.item(), progress.step)
                     board.add_scalar("rate", self.optimizer.param_groups[0]["lr"], progress.step)
                 due = done == 1 or progress.step % schedule.validate_every == 0
                 if due:
@@ -154,7 +158,7 @@ class Trainer:
         pictures = augment(self.dataset.crops(step, rng), self.recipe.data, rng, generator)
         return self.objective.prepare(pictures, rng, generator, stage_two)
 
-    def _step(self, done: float) -> float:
+    def _step(self, done: float) -> Tensor:
         recipe, progress = self.recipe, self.progress
         started, cpu_started = time.perf_counter(), time.process_time()
         stage_two = done >= recipe.schedule.stage_two
@@ -168,21 +172,24 @@ class Trainer:
         norm = nn.utils.clip_grad_norm_(
             self.objective.parameters(), recipe.optimizer.clip_norm, foreach=True
         )
-        if norm.isfinite():
-            self.bad_steps = 0
-            self._update(done)
-        else:
-            self.bad_steps += 1
-        if self.bad_steps >= MAX_BAD_STEPS:
-            raise EdgesrError(
-                f"The loss is not finite at step {progress.step}. Any checkpoint in {self.folder} "
-                "is from before that. Train again with a lower optimizer.learning_rate."
-            )
+        self.bad_steps = (self.bad_steps + 1) * ~norm.isfinite()
+        for weight in self.objective.parameters():  # so that such a step teaches nothing
+            if weight.grad is not None:
+                weight.grad.nan_to_num_(0, 0, 0)
+        self._update(done)
         self.scaler.update()
         progress.step += 1
         progress.seconds += time.perf_counter() - started
         progress.cpu_seconds += time.process_time() - cpu_started
-        return loss.item()
+        return loss.detach()
+
+    def _check_finite(self) -> None:
+        if self.bad_steps >= MAX_BAD_STEPS:
+            raise EdgesrError(
+                f"The loss is not finite at step {self.progress.step}. Any checkpoint in "
+                f"{self.folder} is from before that. Train again with a lower "
+                "optimizer.learning_rate."
+            )
 
     @torch.no_grad()
     def _update(self, done: float) -> None:

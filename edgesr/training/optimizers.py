@@ -22,63 +22,92 @@ class Soap(torch.optim.Optimizer):
 
     def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
         super().__init__(groups, {"lr": lr, "weight_decay": 0.0})
+        self._stacks: dict[tuple[int, ...], dict[str, Tensor]] = {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._stacks.clear()
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Weights of one shape are stacked and updated together, since a GPU waits on launches."""
         for group in self.param_groups:
+            alike: dict[tuple[Any, ...], list[Tensor]] = {}
             for weight in group["params"]:
                 if weight.grad is not None:
-                    update = self._update(weight.grad, self.state[weight])
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.sub_(update.view(weight.shape), alpha=group["lr"])
+                    age = int(self.state[weight].get("step", 0))
+                    alike.setdefault((*weight.shape, age), []).append(weight)
+            for weights in alike.values():
+                gradients = torch.stack([weight.grad for weight in weights])  # type: ignore[misc]
+                updates = self._update(_with_taps(gradients), tuple(weights))
+                if group["weight_decay"]:
+                    torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+                parts = updates.reshape(gradients.shape).unbind()
+                torch._foreach_add_(weights, parts, alpha=-group["lr"])
 
-    def _update(self, gradient: Tensor, state: dict[str, Any]) -> Tensor:
-        if gradient.ndim > 1:
-            gradient = gradient.flatten(2).squeeze(2) if gradient.ndim == 4 else gradient
-        gradient = gradient.contiguous()
-        axes = range(gradient.ndim if gradient.ndim > 1 else 0)
-        if not state:
-            state.update(step=torch.tensor(0.0))
-            state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
-            for axis in axes:
-                state[f"basis{axis}"] = torch.eye(gradient.shape[axis], device=gradient.device)
-                state[f"covariance{axis}"] = torch.zeros_like(state[f"basis{axis}"])
-        step = int(state["step"].add_(1))
+    def _state(self, gradients: Tensor, weights: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        """Stacked. Each weight's own state, which checkpoints store, is a view of this."""
+        key = tuple(map(id, weights))
+        if key not in self._stacks:
+            first = gradients[0]
+            fresh = {"step": torch.tensor(0.0), "mean": 0 * first, "square": 0 * first}
+            for axis, length in enumerate(first.shape if first.ndim > 1 else ()):
+                fresh[f"basis{axis}"] = torch.eye(length, device=first.device)
+                fresh[f"covariance{axis}"] = 0 * fresh[f"basis{axis}"]
+            states = [self.state[weight] or fresh for weight in weights]
+            stack = {name: torch.stack([state[name] for state in states]) for name in fresh}
+            for index, weight in enumerate(weights):
+                self.state[weight] = {name: tensor[index] for name, tensor in stack.items()}
+            self._stacks = {k: v for k, v in self._stacks.items() if set(k).isdisjoint(key)}
+            self._stacks[key] = stack
+        return self._stacks[key]
+
+    def _update(self, gradients: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
+        state = self._state(gradients, weights)
+        axes = range(gradients.ndim - 1 if gradients.ndim > 2 else 0)
+        step = int(state["step"].add_(1)[0])
         bases = [state[f"basis{axis}"] for axis in axes]
-        rotated = _rotate(gradient, bases)
+        rotated = _rotate(gradients, bases)
         state["mean"].lerp_(rotated, 1 - self.MOMENTUM)
-        state["square"].lerp_(rotated.square_() if bases else rotated.square(), 1 - self.SQUARES)
+        state["square"].lerp_(rotated.square(), 1 - self.SQUARES)
         bias = math.sqrt(1 - self.SQUARES**step) / (1 - self.MOMENTUM**step)
         update = state["mean"] / state["square"].sqrt().add_(1e-12).div_(bias)
-        update = _rotate(update, [basis.T for basis in bases])
+        update = _rotate(update, [basis.mT for basis in bases])
         if step % self.SAMPLE_STEPS == 1:
             for axis in axes:
-                rows = gradient.movedim(axis, 0).flatten(1)
-                state[f"covariance{axis}"].addmm_(
-                    rows, rows.T, beta=self.COVARIANCE**self.SAMPLE_STEPS
+                rows = gradients.movedim(axis + 1, 1).flatten(2)
+                state[f"covariance{axis}"].baddbmm_(
+                    rows, rows.mT, beta=self.COVARIANCE**self.SAMPLE_STEPS
                 )
         if bases and (step % self.REFRESH_STEPS == 0 or step in (1, 5, 15)):
             self._refresh(state, bases)
         return update
 
-    def _refresh(self, state: dict[str, Any], bases: list[Tensor]) -> None:
+    def _refresh(self, state: dict[str, Tensor], bases: list[Tensor]) -> None:
         changes = []
-        for axis, old in enumerate(bases):
+        for axis, basis in enumerate(bases):
             covariance = state[f"covariance{axis}"].double()
-            covariance = covariance / (covariance.trace() + 1e-30)
-            covariance.diagonal().add_(1e-9)
-            state[f"basis{axis}"] = torch.linalg.eigh(covariance)[1].float().contiguous()
-            changes.append(old.T @ state[f"basis{axis}"])
-        state["mean"] = _rotate(state["mean"], changes)
-        state["square"] = _rotate(state["square"], [change.square() for change in changes])
+            diagonal = covariance.diagonal(dim1=1, dim2=2)
+            covariance /= diagonal.sum(1)[:, None, None] + 1e-30
+            diagonal += 1e-9
+            new = torch.linalg.eigh(covariance)[1].float()
+            changes.append(basis.mT @ new)
+            basis.copy_(new)
+        state["mean"].copy_(_rotate(state["mean"], changes))
+        state["square"].copy_(_rotate(state["square"], [change.square() for change in changes]))
 
 
-def _rotate(tensor: Tensor, bases: list[Tensor]) -> Tensor:
-    """Multiply each axis by its matrix. Each product moves the first axis to the back."""
-    shape = tensor.shape
+def _with_taps(stack: Tensor) -> Tensor:
+    """Kernels as [n, outputs, inputs, taps], or without the taps if there is only one."""
+    return (stack.flatten(3).squeeze(3) if stack.ndim == 5 else stack).contiguous()
+
+
+def _rotate(stack: Tensor, bases: list[Tensor]) -> Tensor:
+    """Multiply each axis but the first by its matrix. Each product moves one axis to the back."""
+    shape = stack.shape
     for basis in bases:
-        tensor = tensor.view(len(basis), -1).T @ basis
-    return tensor.view(shape)
+        stack = stack.view(*basis.shape[:2], -1).mT @ basis
+    return stack.view(shape)
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], config: Optimizer) -> torch.optim.Optimizer:
