@@ -20,7 +20,10 @@ class Generator:
         """One value a picture, as [batch, 1, 1, 1]."""
         low, high = bounds
         # Equal ends may be infinite.
-        return low + (high - low if high > low else 0.0) * self.uniform(batch, 1, 1, 1)
+        return low + (high - low if high > low else 0.0) * self._unit_per_sample(batch)
+
+    def _unit_per_sample(self, batch: int) -> Tensor:
+        return self.uniform(batch, 1, 1, 1)
 
 
 def chosen(batch: int, share: float, rng: np.random.Generator) -> list[int]:

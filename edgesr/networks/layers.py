@@ -50,14 +50,15 @@ def shrink(features: Tensor, factor: int) -> Tensor:
     return F.avg_pool2d(features, factor, ceil_mode=True, count_include_pad=False)
 
 
-def shuffle_to_rgb(subpixels: Tensor, scale: int) -> Tensor:
-    """Pixel shuffle from [batch, 3 * scale^2, H, W]."""
+def pixel_shuffle(subpixels: Tensor, scale: int) -> Tensor:
+    """Pixel shuffle from [batch, C * scale^2, H, W]."""
     if not torch.onnx.is_in_onnx_export():
         return F.pixel_shuffle(subpixels, scale)
     # Two swaps of one axis each take ONNX Runtime a third of the time of DepthToSpace.
-    height, width = subpixels.shape[2:]
-    rows = subpixels.reshape(3 * scale, scale, -1).transpose(1, 2).reshape(3, scale, height, -1)
-    return rows.transpose(1, 2).reshape(1, 3, height * scale, width * scale)
+    colours, (height, width) = int(subpixels.shape[1]) // scale**2, subpixels.shape[2:]
+    rows = subpixels.reshape(colours * scale, scale, -1).transpose(1, 2)
+    rows = rows.reshape(colours, scale, height, -1)
+    return rows.transpose(1, 2).reshape(1, colours, height * scale, width * scale)
 
 
 class Opaque(nn.Module):

@@ -11,6 +11,8 @@ from edgesr.runtime.bundle import CODEC, RESTORATION, Port
 
 LOST = Port("lost", (1, 1, "lost_height", "lost_width"))
 """The input that tells a network which pixels are lost: 1 there, and 0 elsewhere."""
+FLOW = Port("flow", (1, 3, "flow_height", "flow_width"))
+"""The input that tells how the picture moved since the last frame, as `estimate_flow` gives it."""
 
 
 class Network(nn.Module):
@@ -55,6 +57,12 @@ class RestorationNetwork(Network):
     def shuffle(self) -> int:
         """The factor of the pixel shuffle that `subpixels` leaves out."""
         return self.scale
+
+    def step(
+        self, picture: Tensor, lost: Tensor | None, *past: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For training one that takes FLOW: `subpixels` and the next state, from flow and state."""
+        raise NotImplementedError
 
     def restored(self, picture: Tensor, lost: Tensor | None = None) -> Tensor:
         """The output for a picture on its own, whether or not this network takes a mask."""

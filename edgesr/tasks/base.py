@@ -31,6 +31,8 @@ class Task[N: Network](ABC):
     """The task of one network."""
 
     default_size: ClassVar[Size] = DEFAULT_SIZE
+    unused_keys: ClassVar[tuple[str, ...]]
+    """Tables and keys of a recipe that would do nothing for this task."""
 
     def __init__(self, network: N) -> None:
         self.network = network

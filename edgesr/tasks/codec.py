@@ -56,6 +56,11 @@ class _Decoder(_Encoder):
 
 class CodecTask(Task[CodecNetwork]):
     default_size = (768, 512)
+    unused_keys = (
+        "picture_link",
+        *(f"loss.{key}" for key in ("edge", "consistency", "perceptual", "vgg_weights")),
+        *(f"data.{key}" for key in ("camera_share", "graphics_share")),
+    )
 
     @staticmethod
     def recipe_problem(recipe: Recipe) -> str | None:

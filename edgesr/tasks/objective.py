@@ -21,6 +21,8 @@ class Batch(NamedTuple):
     inputs: Tensor
     channel: Any
     """The channel's state, which a student and its teacher must both meet."""
+    past: tuple[Tensor, ...] = ()
+    """For video: the flow, and the state that the last frame left."""
 
 
 class Objective(nn.Module):

@@ -43,26 +43,37 @@ class RestorationObjective(Objective):
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
     ) -> Batch:
         rng.integers(2**62)  # Stored checkpoints resume on the same batches only with this draw.
-        pictures, low_res = self._pairs(pictures, rng)
+        return self.sent(pictures, self._low_res(pictures, rng), generator, stage_two)
+
+    def sent(
+        self, pictures: Tensor, low_res: Tensor, generator: Generator, stage_two: bool
+    ) -> Batch:
+        """The batch, once `low_res` has passed the link."""
         with torch.set_grad_enabled(stage_two):
             damage = self.channel.draw(low_res, generator)
             inputs = damage.apply(low_res).contiguous(memory_format=torch.channels_last)
         target = F.pixel_unshuffle(pictures, self.network.shuffle)
         return Batch(pictures, target.contiguous(memory_format=torch.channels_last), inputs, damage)
 
-    def _pairs(self, pictures: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """The targets, and what the sender makes of them."""
-        data, link, scale = self.recipe.data, self.recipe.picture_link, self.network.scale
-        drawn = chosen(len(pictures), data.graphics_share, rng) if data.graphics_share else []
+    def draw_graphics(self, pictures: Tensor, rng: np.random.Generator) -> list[int]:
+        """Draw over some of the pictures, in place, and tell which."""
+        share = self.recipe.data.graphics_share
+        drawn = chosen(len(pictures), share, rng) if share else []
         for index in drawn:
-            pictures[index] = _with_graphics(pictures[index], scale, rng)
+            pictures[index] = _with_graphics(pictures[index], self.network.scale, rng)
+        return drawn
+
+    def _low_res(self, pictures: Tensor, rng: np.random.Generator) -> Tensor:
+        """What the sender makes of the pictures."""
+        data, link, scale = self.recipe.data, self.recipe.picture_link, self.network.scale
+        drawn = self.draw_graphics(pictures, rng)
         low_res = make_low_res(pictures, scale, data.camera_share, rng)
         for index in drawn:
             if rng.random() < 0.6:  # as sharp as a screen gives it
                 low_res[index] = F.avg_pool2d(pictures[index], scale)
         if link.h264_share and (coded := chosen(len(pictures), link.h264_share, rng)):
             low_res[coded] = through_h264(pictures[coded], scale, link, rng)
-        return pictures, low_res
+        return low_res
 
     def outputs(self, network: RestorationNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
         if self.network.trained_on_link and not network.trained_on_link:
@@ -94,6 +105,8 @@ class RestorationObjective(Objective):
 
 
 class RestorationTask(Task[RestorationNetwork]):
+    unused_keys = ("symbol_link",)
+
     @staticmethod
     def recipe_problem(recipe: Recipe) -> str | None:
         step = getattr(recipe.network, "scale", 1) * getattr(recipe.network, "input_stride", 1)
@@ -125,7 +138,7 @@ class RestorationTask(Task[RestorationNetwork]):
         if link.h264_share:
             inputs["h264"] = (through_h264(target, scale, link, np.random.default_rng(seed)),)
         else:
-            inputs = {name: _damaged(low_res, name, generator) for name in PRESETS}
+            inputs = {name: damaged(low_res, name, generator) for name in PRESETS}
         if recipe.data.camera_share:
             inputs["camera"] = (make_low_res(target, scale, 1, np.random.default_rng(seed)),)
         return {
@@ -147,16 +160,18 @@ class RestorationTask(Task[RestorationNetwork]):
         outputs = dynamic_port("restored", 3, network.scale, is_picture=True), *state
         return {"model": GraphSpec(network, inputs, outputs)}
 
+    def conditions(self, targets: list[Tensor]) -> Iterator[tuple[Tensor, str]]:
+        return zip(targets, cycle(("moderate", "clean", "severe", "mild")))
+
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
-        presets = cycle(("moderate", "clean", "severe", "mild"))
-        for seed, (target, preset) in enumerate(zip(targets, presets, strict=False)):
+        for seed, (target, preset) in enumerate(self.conditions(targets)):
             low_res = reduce_bicubic(target, self.network.scale)
-            picture, lost = _damaged(low_res, preset, Generator(seed))
+            picture, lost = damaged(low_res, preset, Generator(seed))
             mask = {LOST.name: lost} if LOST in self.network.extra_inputs else {}
             yield {"picture": picture, **mask}
 
 
-def _damaged(pictures: Tensor, preset: str, generator: Generator) -> tuple[Tensor, Tensor]:
+def damaged(pictures: Tensor, preset: str, generator: Generator) -> tuple[Tensor, Tensor]:
     """The pictures after a preset link, and their mask."""
     damage = DCDM(PRESETS[preset]).to(pictures.device).draw(pictures, generator)
     return damage.apply(pictures), damage.lost

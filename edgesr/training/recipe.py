@@ -22,26 +22,46 @@ def load_recipe(name: str | Path, settings: list[str] | None = None) -> Recipe:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise EdgesrError(f"{path} is not a TOML file saved as UTF-8: {error}") from error
-    return parse_recipe(table, str(name), settings)
+    recipe = parse_recipe(table, str(name), settings)
+    _refuse_unused(recipe, table, str(name))
+    return recipe
 
 
 def parse_recipe(table: dict[str, Any], source: str, settings: list[str] | None = None) -> Recipe:
+    """`table` may be one that a model stores, which has every key of every task."""
+    changes: dict[str, Any] = {}
     for setting in settings or []:
         try:
-            table = _merged(table, tomllib.loads(setting))
+            changes = _merged(changes, tomllib.loads(setting))
         except ValueError as error:
             raise EdgesrError(
                 f"--set {setting} is not a line of TOML, such as data.batch=8 or "
                 f"""'optimizer.kind="adam"': {error}"""
             ) from error
     try:
-        recipe = Recipe.model_validate(table)
+        recipe = Recipe.model_validate(_merged(table, changes))
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise EdgesrError(f"Recipe {source}: {_explain(problems[0])}") from error
     if problem := TASKS[NETWORKS[recipe.network.family].task].recipe_problem(recipe):
         raise EdgesrError(f"Recipe {source}: {problem}.")
+    _refuse_unused(recipe, changes, source)
     return recipe
+
+
+def _refuse_unused(recipe: Recipe, table: dict[str, Any], source: str) -> None:
+    """A key that is set to 0 asks for nothing, so it may stay."""
+    family = recipe.network.family
+    unused = []
+    for key in TASKS[NETWORKS[family].task].unused_keys:
+        head, _, leaf = key.partition(".")
+        if table.get(head, {}).get(leaf) if leaf else head in table:
+            unused.append(key)
+    if unused:
+        raise EdgesrError(
+            f"Recipe {source}: a {family} network has no use for {' or '.join(unused)}. "
+            "Remove what does not apply."
+        )
 
 
 def _merged(table: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -31,10 +31,19 @@ def test_every_registered_network_has_a_case():
     assert {load_recipe(*case).network.family for case in CASES} == NETWORKS.keys() - {"onnx"}
 
 
+def pictures(network, batch):
+    """With a mask, for a network that takes one."""
+    if network.task == "codec":
+        return network(batch)
+    return network.restored(batch, (batch.amax(1, keepdim=True) == 0).float())
+
+
 def through(graphs, array):
     for graph in graphs.values():
         size = array.shape[:1:-1]
         feed = {port.name: np.zeros(port.shape_at(size), np.float32) for port in graph.inputs[1:]}
+        if "lost" in feed:
+            feed["lost"][:] = array.max(1) == 0
         array = open_session(graph.model).run(None, {graph.inputs[0].name: array, **feed})[0]
     return array
 
@@ -45,9 +54,9 @@ def test_contract(name, settings, tmp_path):
     network = build_network(load_recipe(name, settings).network)
     picture = (torch.rand(2, 3, 21, 34) * 255).round() / 255
     picture[:, :, 8:16, 8:16] = 0
-    output = network(picture)
+    output = pictures(network, picture)
     assert output.shape == (2, 3, 21 * network.scale, 34 * network.scale)
-    torch.testing.assert_close(network(picture[1:]), output[1:], atol=1e-4, rtol=0)
+    torch.testing.assert_close(pictures(network, picture[1:]), output[1:], atol=1e-4, rtol=0)
     output.square().mean().backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in network.parameters())
 
@@ -58,12 +67,14 @@ def test_contract(name, settings, tmp_path):
     save_model(Model(name, network), tmp_path / "model.safetensors")
     loaded = load_model(tmp_path / "model.safetensors").network
     assert widths_of(loaded) == widths_of(network)
-    torch.testing.assert_close(loaded(picture), network(picture), atol=5e-3, rtol=0)
+    torch.testing.assert_close(
+        pictures(loaded, picture), pictures(network, picture), atol=5e-3, rtol=0
+    )
 
     dynamic = trace(loaded)
     for height, width in [(21, 34), (1, 1), (19, 2)]:
         crop = picture[:1, :, :height, :width]
-        expected = loaded(crop).detach().numpy()
+        expected = pictures(loaded, crop).detach().numpy()
         fixed = fix_sizes(dynamic, (width, height))
         assert not any(broken_rules(graph.model) for graph in fixed.values())
         np.testing.assert_allclose(through(fixed, crop.numpy()), expected, atol=1e-3)

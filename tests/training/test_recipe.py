@@ -29,6 +29,8 @@ def test_a_recipe_saved_on_windows_reads_the_same(tiny_casr_recipe, tmp_path):
         ("picture_link.snr_db=[30,10]", "low end"),
         ("picture_link.snr_db=nan", "picture_link.snr_db"),
         ("data.crop=50", "multiple of 4"),
+        ("symbol_link.snr_db=5", "casr network has no use for symbol_link"),
+        ("network.family='other'", 'Set it to "casr"'),
         ("data.batch=0", "data.batch"),
         ("optimizer.kind=adam", "not a line of TOML"),
     ],
@@ -37,6 +39,13 @@ def test_a_mistake_is_named(setting, message):
     with pytest.raises(EdgesrError) as error:
         load_recipe("casr-nano", [setting])
     assert message in str(error.value)
+
+
+def test_a_codec_refuses_the_keys_of_restoration(tiny_codec_recipe, tmp_path):
+    text = tiny_codec_recipe.read_text().replace("perceptual = 0", "perceptual = 0.3")
+    (tmp_path / "r.toml").write_text(f"{text}[picture_link]\nloss = 0.1")
+    with pytest.raises(EdgesrError, match=r"no use for picture_link or loss\.perceptual"):
+        load_recipe(tmp_path / "r.toml")
 
 
 def test_the_paper_recipes_hold_the_papers_settings():

@@ -18,8 +18,8 @@ from edgesr.networks.layers import (
     conv,
     damped,
     pad_to_multiple,
+    pixel_shuffle,
     shrink,
-    shuffle_to_rgb,
 )
 from edgesr.networks.registry import LOST, Network, RestorationNetwork, register
 from edgesr.runtime.bundle import Port
@@ -45,7 +45,7 @@ def _interpolator(scale: int, stride: int) -> nn.Conv2d:
 
 @register
 class CASRNet(RestorationNetwork):
-    config_type = CASRConfig
+    config_type: ClassVar[type[CASRConfig]] = CASRConfig
     extra_inputs: tuple[Port, ...] = (LOST,)
     fp32_scopes: ClassVar[tuple[str, ...]] = ("fill",)
 
@@ -81,7 +81,9 @@ class CASRNet(RestorationNetwork):
         if mirrors := MIRRORS[: self.config.views - 1]:
             views = (self._mirrored(holes, axes) for axes in mirrors)
             subpixels = sum(views, subpixels) * (1 / self.config.views)
-        output = self._picture(subpixels, holes)
+        # One pass both clips at white and keeps true black black.
+        capped = torch.minimum(F.relu(subpixels), ceiling(holes.picture, self.input_stride))
+        output = pixel_shuffle(capped, self.shuffle)
         if self.input_stride == 1:
             return output
         return output[:, :, : picture.shape[2] * self.scale, : picture.shape[3] * self.scale]
@@ -94,11 +96,6 @@ class CASRNet(RestorationNetwork):
         if self.input_stride == 1:
             return holes
         return Filled(*(pad_to_multiple(maps, self.input_stride) for maps in holes))
-
-    def _picture(self, subpixels: Tensor, holes: Filled) -> Tensor:
-        # One pass both clips at white and keeps true black black; the ReLU fuses.
-        capped = torch.minimum(F.relu(subpixels), ceiling(holes.picture, self.input_stride))
-        return shuffle_to_rgb(capped, self.shuffle)
 
     def restore(self, holes: Filled) -> tuple[Tensor, Tensor]:
         """The learned part: [batch, 3 * shuffle^2, rows, columns], and the CSFE embedding."""

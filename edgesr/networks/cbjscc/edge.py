@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from edgesr.networks.cbjscc.blocks import IRAB, MixBlock, PowerNorm
 from edgesr.networks.config import Stage
-from edgesr.networks.layers import Trunk, conv, damped, shuffle_to_rgb
+from edgesr.networks.layers import Trunk, conv, damped, pixel_shuffle
 
 BLOCK = 8
 COEFFICIENTS = 128
@@ -141,7 +141,7 @@ class EdgeDecoder(nn.Module):
         sent = symbols * gain + offset[:, : self.channels]
         coefficients = torch.cat([sent, offset[:, self.channels :]], 1)
         with _full_precision(symbols):
-            return shuffle_to_rgb(
+            return pixel_shuffle(
                 F.conv2d(coefficients, self.synthesis, self.centre).contiguous(), BLOCK
             )
 

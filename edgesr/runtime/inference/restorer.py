@@ -2,7 +2,8 @@
 
 import threading
 from collections import defaultdict
-from typing import Any, Dict, Optional
+from functools import partial
+from typing import Any, Callable, Dict, Optional
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from ..common.errors import EdgesrError
 from ..common.limits import MAX_OUTPUT_PIXELS
 from ..common.loss import mask_for
 from ..common.sizes import Size, size_of
+from .flow import estimate_flow, guide
 from .tiling import Span, TilePlanner, crop, infer_tiled, measure_receptive_radius, padded
 
 WHOLE_PIXELS = 960 * 540
@@ -34,6 +36,8 @@ class History:
     def __init__(self) -> None:
         self.size: Optional[Size] = None
         self.tiles: Dict[Any, State] = defaultdict(dict)
+        self.guide: Optional[np.ndarray] = None
+        """The last frame, as the flow matches it."""
 
 
 class Restorer(Closing):
@@ -45,6 +49,7 @@ class Restorer(Closing):
         self.bundle = bundle
         self._backend = open_backend(bundle, "model", backend, threads)
         self.description = self._backend.description
+        self._inputs = {port.name for port in self._backend.graph.inputs}
         self._planner = TilePlanner(bundle, WHOLE_PIXELS, DYNAMIC_TILE, self._margin, NOTICE)
         self._queue, self._busy = threading.Lock(), threading.Lock()
 
@@ -76,11 +81,15 @@ class Restorer(Closing):
         if history and history.size != size:
             self.forget(history)
             history.size = size
+        maps = {"lost": lost} if lost is not None and "lost" in self._inputs else {}
+        if history and "flow" in self._inputs:
+            before, history.guide = history.guide, guide(bgr, lost)
+            maps["flow"] = estimate_flow(before, history.guide).transpose(1, 2, 0)
 
         def infer(row: Span, column: Span) -> np.ndarray:
             state = history.tiles[row, column] if history else None
-            mask = None if lost is None else crop(lost, row, column)
-            result = self._infer_tile(crop(bgr, row, column), mask, state)
+            parts = {name: crop(each, row, column) for name, each in maps.items()}
+            result = self._infer_tile(crop(bgr, row, column), parts, state)
             if alpha is None:
                 return result
             # Joining colours and alpha tile by tile saves a second copy of a large result.
@@ -89,10 +98,20 @@ class Restorer(Closing):
             )
             return np.dstack([result, grown])
 
-        return infer_tiled(infer, *self._planner.plan(size), scale)
+        try:
+            return infer_tiled(infer, *self._planner.plan(size), scale)
+        except EdgesrError:
+            if history:  # its state no longer belongs to its last frame
+                self.forget(history)
+            raise
+
+    def stream(self) -> Callable[..., np.ndarray]:
+        """`restore` for the frames of one video, in order. A model with state then uses it."""
+        return partial(self.restore, history=History())
 
     def forget(self, history: History) -> None:
         """Make the stream's next frame its first."""
+        history.guide = None
         with self._busy:
             while history.tiles:
                 self._backend.reset(history.tiles.popitem()[1])
@@ -102,13 +121,14 @@ class Restorer(Closing):
         return max(measure_receptive_radius(self._infer_tile, probe, self.bundle.scale), MIN_MARGIN)
 
     def _infer_tile(
-        self, tile: np.ndarray, lost: Optional[np.ndarray] = None, state: Optional[State] = None
+        self, tile: np.ndarray, maps: Optional[Arrays] = None, state: Optional[State] = None
     ) -> np.ndarray:
+        """`maps` are the other inputs by name, HW or HWC like the tile."""
         (width, height), scale, graph = size_of(tile), self.bundle.scale, self._backend.graph
         tile, deep = padded(tile, self.bundle.size or (width, height)), tile.dtype != np.uint8
         inputs: Arrays = {graph.input.name: _from_16_bits(tile) if deep else tile}
-        if lost is not None and any(port.name == "lost" for port in graph.inputs):
-            inputs["lost"] = padded(lost, size_of(tile))[None, None]
+        for name, each in (maps or {}).items():
+            inputs[name] = np.atleast_3d(padded(each, size_of(tile))).transpose(2, 0, 1)[None]
         # Waiting at `_queue` stops one thread from taking the model again ahead of the others.
         with self._queue:
             self._busy.acquire()

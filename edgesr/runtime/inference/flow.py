@@ -1,0 +1,52 @@
+"""Optical flow between frames, on the CPU, for models that reuse their last output."""
+
+from typing import Optional
+
+import cv2
+import numpy as np
+
+LEAST_SIDE = 24
+"""Smaller frames have too few patches to match."""
+LEAST_CORRELATION = 0.7
+"""Frames that match less well once aligned are on two sides of a cut."""
+
+
+def guide(bgr: np.ndarray, lost: Optional[np.ndarray] = None) -> np.ndarray:
+    """The uint8 grey picture that is matched, with lost pixels filled from around them."""
+    grey = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
+    if grey.dtype != np.uint8:
+        grey = cv2.convertScaleAbs(grey, alpha=1 / 257)
+    if lost is None:
+        return grey
+    kept = 1 - lost
+    sums, counts = (cv2.boxFilter(x, cv2.CV_32F, (19, 19)) for x in (grey * kept, kept))
+    return cv2.copyTo(cv2.convertScaleAbs(sums / (counts + 1e-6)), lost, grey)
+
+
+def estimate_flow(previous: Optional[np.ndarray], current: np.ndarray) -> np.ndarray:
+    """float32 [3, H, W] from two guides: x and y to each pixel's place in the previous frame, and
+    1 where that frame shows it. All is 0 if it shows something else, or there is none."""
+    height, width = current.shape
+    result = np.zeros((3, height, width), np.float32)
+    if previous is None or previous.shape != current.shape or min(height, width) < LEAST_SIDE:
+        return result
+    # Full resolution matters most; dense patches and refinement cost four times as much for little.
+    search = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)  # type: ignore[attr-defined]
+    search.setFinestScale(0)
+    search.setPatchStride(6)
+    search.setGradientDescentIterations(8)
+    x, y = cv2.split(cv2.blur(search.calc(current, previous, None), (7, 7)))
+    columns = x + np.arange(width, dtype=np.float32)
+    rows = y + np.arange(height, dtype=np.float32)[:, None]
+    aligned = cv2.remap(previous, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    if _correlation(aligned, current) >= LEAST_CORRELATION:
+        inside = (columns > -0.5) & (columns < width - 0.5) & (rows > -0.5) & (rows < height - 0.5)
+        result[0], result[1], result[2] = x, y, inside
+    return result
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Of the pictures without their noise. Two flat ones of one brightness count as alike."""
+    a, b = (cv2.blur(picture, (3, 3)) for picture in (first, second))
+    spread = sum(float(cv2.meanStdDev(picture)[1][0, 0]) ** 2 for picture in (a, b))
+    return 1 - cv2.norm(a, b, cv2.NORM_L2SQR) / a.size / (spread + 50)

@@ -1,0 +1,99 @@
+"""Restoration by a network that carries state from frame to frame. Gradients stop at each frame."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from edgesr.channels.camera import make_low_res
+from edgesr.channels.config import PRESETS
+from edgesr.channels.generator import Generator
+from edgesr.channels.reduce import reduce_bicubic
+from edgesr.networks.registry import RestorationNetwork
+from edgesr.runtime.inference.flow import estimate_flow, guide
+from edgesr.tasks.losses import squared_error
+from edgesr.tasks.objective import Batch, Objective
+from edgesr.tasks.recipe import Recipe
+from edgesr.tasks.restoration import LUMA_RANGE, RestorationObjective, RestorationTask, damaged
+from edgesr.tasks.scenes import Scenes, SteadyLink
+
+PAN_FRAMES, PAN = 5, (1, 3)
+"""Validation and export's checks pan over a photo, by this many pixels down and across a frame."""
+
+
+def _guide(picture: Tensor, lost: Tensor) -> np.ndarray:
+    bgr = (picture.detach().flip(0) * 255).round().byte().permute(1, 2, 0).contiguous()
+    return guide(bgr.cpu().numpy(), lost[0].byte().cpu().numpy())
+
+
+class VideoObjective(RestorationObjective):
+    def __init__(
+        self, network: RestorationNetwork, recipe: Recipe, teacher: RestorationNetwork | None = None
+    ) -> None:
+        super().__init__(network, recipe, teacher)
+        self.scenes = Scenes(recipe.data.batch, recipe.data.crop, network.scale)
+        self.channel.scenes = self.scenes  # where the checkpoint finds it
+
+    def prepare(
+        self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
+    ) -> Batch:
+        scenes, scale = self.scenes, self.network.scale
+        self.draw_graphics(pictures, rng)
+        frames, began = scenes.advance(pictures, rng)
+        # A scene's first draw also settles the kind of camera that films it.
+        cameras = (np.random.default_rng(int(draw * 2**24)) for draw in scenes.link[:, -1].tolist())
+        share = self.recipe.data.camera_share
+        low_res = torch.cat([make_low_res(x[None], scale, share, next(cameras)) for x in frames])
+        batch = self.sent(frames, low_res, SteadyLink(generator, scenes.link), stage_two)
+        guides = np.stack(list(map(_guide, batch.inputs, batch.channel.lost)))
+        before = list(scenes.guides.cpu().numpy().reshape(guides.shape))
+        for index in began:  # the rest are cuts, which the flow has to notice
+            before[index] = None if rng.random() < 0.5 else before[index]
+        flow = torch.from_numpy(np.stack(list(map(estimate_flow, before, guides))))
+        scenes.guides.copy_(torch.from_numpy(guides).flatten(1))
+        return batch._replace(past=(flow.to(frames.device), scenes.state.clone()))
+
+    def outputs(self, network: RestorationNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        if network is self.teacher or not batch.past:
+            return super().outputs(network, batch)
+        output, embedding, state = network.step(batch.inputs, batch.channel.lost, *batch.past)
+        self.scenes.state.copy_(state.detach().nan_to_num())
+        return output, embedding
+
+
+class VideoTask(RestorationTask):
+    def objective(self, recipe: Recipe, teacher: RestorationNetwork | None = None) -> Objective:
+        return VideoObjective(self.network, recipe, teacher)
+
+    def validation_errors(self, target: Tensor, seed: int, recipe: Recipe) -> dict[str, Tensor]:
+        """Of luma at each preset, at the end of a short pan."""
+        return {
+            preset: squared_error(self.network(*self._pan(target, preset, seed))[0], target, 0)
+            * LUMA_RANGE**2
+            for preset in PRESETS
+        }
+
+    def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
+        names = [port.name for port in self.graphs()["model"].inputs]
+        for seed, (target, preset) in enumerate(self.conditions(targets)):
+            inputs = dict(zip(names, self._pan(target, preset, seed), strict=True))
+            yield inputs if seed % 3 != 1 else {name: inputs[name] for name in names[:2]}
+
+    @torch.no_grad()
+    def _pan(self, target: Tensor, preset: str, seed: int) -> tuple[Tensor, ...]:
+        """The network's inputs for a frame that shows `target`, after the frames before it."""
+        generator, before = Generator(seed, target.device), None
+        state, (height, width) = None, target.shape[2:]
+        for back in reversed(range(PAN_FRAMES)):
+            down, across = (back * step for step in PAN)
+            frame = F.pad(target, [across, 0, down, 0], "replicate")[:, :, :height, :width]
+            low_res = reduce_bicubic(frame, self.network.scale).clamp(0, 1)
+            picture, lost = damaged(low_res, preset, generator)
+            current = _guide(picture[0], lost[0])
+            flow, before = torch.from_numpy(estimate_flow(before, current))[None].to(frame), current
+            if back:
+                state = self.network(picture, lost, flow, state)[1]
+        assert state is not None
+        return picture, lost, flow, state
