@@ -38,10 +38,10 @@ class Damage(NamedTuple):
     def lost(self) -> Tensor:
         return 1 - self.kept.detach()
 
-    def apply(self, pictures: Tensor) -> Tensor:
+    def apply(self, pictures: Tensor, top: int = 255) -> Tensor:
         # Clipped first: a clip passes no gradient at its bounds, where every lost pixel lies.
         received = (fade(pictures, self.taps) + self.noise).clamp(0, 1) * self.kept
-        rounded = (received * 255).round() / 255
+        rounded = (received * top).round() / top
         return rounded.detach() + (received - received.detach())
 
 

@@ -35,7 +35,8 @@ def damage_picture(
     if scale > 1:
         low_res = reduce_bicubic(low_res, scale).clamp(0, 1)
     damage = DCDM(link).draw(low_res, Generator(seed))
-    received = (damage.apply(low_res)[0].flip(0) * np.iinfo(bgr.dtype).max).round().permute(1, 2, 0)
+    top = np.iinfo(bgr.dtype).max
+    received = (damage.apply(low_res, top)[0].flip(0) * top).round().permute(1, 2, 0)
     return received.contiguous().numpy().astype(bgr.dtype), damage.lost[0, 0].byte().numpy()
 
 

@@ -48,6 +48,15 @@ def test_a_second_link_keeps_the_losses_of_the_first(source, tmp_path):
     assert (second >= first).all() and second.sum() > first.sum()
 
 
+def test_16_bits_are_kept(tmp_path):
+    cv2.imwrite(str(tmp_path / "heat.png"), np.full((16, 16), 7401, np.uint16))
+    edgesr.degrade_pictures(tmp_path / "heat.png", tmp_path / "small.png", "clean", 4)
+    assert (
+        cv2.imread(str(tmp_path / "small.png"), cv2.IMREAD_UNCHANGED).tolist() == [[7401] * 4] * 4
+    )
+    assert read_picture(tmp_path / "small.png").lost is not None
+
+
 def test_only_its_own_results_are_replaced(cli, source, tmp_path):
     out = tmp_path / "album"
     assert [cli("degrade", source, "--out", out, "--seed", n).status for n in (0, 1)] == [0, 0]

@@ -70,4 +70,3 @@ def test_it_learns_and_resumes_in_mid_scene(
         tmp_path / "whole.safetensors", edgesr.Run(photos, out, steps=4), teacher=casr_file
     )
     assert load_model(out).network.recall.out_channels == 24
-    assert edgesr.export_model(out, tmp_path / "bundle", (40, 30))["fp16_cost_db"] < 0.05

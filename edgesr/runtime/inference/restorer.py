@@ -16,6 +16,7 @@ from ..common.limits import MAX_OUTPUT_PIXELS
 from ..common.loss import mask_for
 from ..common.sizes import Size, size_of
 from .flow import estimate_flow, guide
+from .narrow_range import is_narrow, restore_narrow
 from .tiling import Span, TilePlanner, crop, infer_tiled, measure_receptive_radius, padded
 
 WHOLE_PIXELS = 960 * 540
@@ -78,9 +79,11 @@ class Restorer(Closing):
                 f"{size[0]}x{size[1]} at {scale} times the size is past the limit of "
                 f"{MAX_OUTPUT_PIXELS:,} pixels. Scale it down with --size."
             )
-        if history and history.size != size:
+        narrow = is_narrow(bgr, lost)
+        if history and (narrow or history.size != size):
             self.forget(history)
             history.size = size
+            history = None if narrow else history
         maps = {"lost": lost} if lost is not None and "lost" in self._inputs else {}
         if history and "flow" in self._inputs:
             before, history.guide = history.guide, guide(bgr, lost)
@@ -89,7 +92,12 @@ class Restorer(Closing):
         def infer(row: Span, column: Span) -> np.ndarray:
             state = history.tiles[row, column] if history else None
             parts = {name: crop(each, row, column) for name, each in maps.items()}
-            result = self._infer_tile(crop(bgr, row, column), parts, state)
+            tile = crop(bgr, row, column)
+            if narrow:  # Each is stretched by its own range, so an earlier state would not fit.
+                model = partial(self._infer_tile, maps=parts)
+                result = restore_narrow(model, tile, parts.get("lost"))
+            else:
+                result = self._infer_tile(tile, parts, state)
             if alpha is None:
                 return result
             # Joining colours and alpha tile by tile saves a second copy of a large result.

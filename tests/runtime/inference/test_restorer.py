@@ -66,7 +66,8 @@ def test_a_dynamic_shape_model_never_sees_a_large_picture_whole(tmp_path, monkey
 def test_values_are_clipped_not_wrapped(tmp_path):
     with opened(tiny_casr(tmp_path, gain=3.0)) as restorer:
         assert (restorer.restore(np.full((2, 2, 3), 200, np.uint8)) == 255).all()
-        assert (restorer.restore(np.full((2, 2, 3), 50000, np.uint16)) == 65535).all()
+        wide = np.linspace(22000, 65000, 12).astype(np.uint16).reshape(2, 2, 3)
+        assert (restorer.restore(wide) == 65535).all()
 
 
 def test_alpha_is_enlarged_with_the_picture(tmp_path):
