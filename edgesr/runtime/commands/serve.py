@@ -10,7 +10,6 @@ from .options import (
     BACKEND,
     LOST,
     MODEL,
-    SIZE,
     THREADS,
     locator,
     optional_size,
@@ -24,7 +23,9 @@ def serve(
     ctx: typer.Context,
     model: str = MODEL,
     source: Optional[str] = typer.Argument(None, metavar="[SOURCE]", help=SOURCE_HELP),
-    size: Optional[str] = SIZE,
+    size: Optional[str] = typer.Option(
+        None, "--size", metavar="WxH", help="Scale the video of SOURCE down to fit this."
+    ),
     lost: Optional[str] = LOST,
     host: str = typer.Option("127.0.0.1", "--host", help="Any other address needs a token."),
     port: int = typer.Option(8000, "--port", min=0, max=65535, help="0 takes a free one."),
@@ -53,11 +54,12 @@ def serve(
             tally = Tally(
                 stack.enter_context(open_as_live(parse_source(source), box, bundle.size, lost))
             )
-        service = Service(restorer, tally, token, queue, box)
+        service = Service(restorer, tally, token, queue, lost)
         stop = stack.enter_context(stop_on_signals())
         address = stack.enter_context(listen(service, host, port))
         log.info("Serving %s with %s at %s", bundle.name, restorer.description, address)
         if tally:
+            log.info("The restored stream, for VLC or OBS, is at %s/live.mjpg", address)
             run_loop(tally.source, service.restore_frame, service.view, stop, tally=tally)
         else:
             stop.wait()

@@ -5,19 +5,28 @@ import logging
 import pkgutil
 import threading
 import time
+from contextlib import ExitStack
 from typing import Any, BinaryIO, Dict, Optional, Tuple, cast
 
 from flask import Flask, Response, jsonify, request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from werkzeug.exceptions import BadRequest, HTTPException, InternalServerError, NotFound
+from werkzeug.exceptions import (
+    BadRequest,
+    HTTPException,
+    InternalServerError,
+    NotFound,
+    ServiceUnavailable,
+)
 
 from ..backends import NonFiniteOutput
 from ..common.errors import EdgesrError
 from ..common.limits import MAX_UPLOAD_BYTES
-from ..common.sizes import Size
-from ..inference.restorer import History, Restorer
+from ..common.loss import BLACK, black_is_lost
+from ..inference.restorer import Restorer
 from ..media.frames import Frame
 from ..streaming.loop import Tally
+from ..streaming.restoring import restoring
+from . import multipart
 from .access import check_request
 from .metrics import Metrics
 from .uploads import Uploads
@@ -32,7 +41,9 @@ FORMATS = {
     "webp": "image/webp",
     "tiff": "image/tiff",
     "bmp": "image/bmp",
+    "avif": "image/avif",
 }
+NO_LOSS = "none"
 PAGE_FILES = {"index.html": "text/html", "page.js": "text/javascript", "page.css": "text/css"}
 HEADERS = {
     "Cache-Control": "no-store",
@@ -43,6 +54,9 @@ HEADERS = {
 WAITING_VIEWERS = 8
 """This many may hold a thread while they wait for a frame. More are answered at once."""
 VIEWER_WAIT_S = 1.0
+PLAYERS = 8
+"""Each player of the stream holds a thread."""
+FIRST_FRAME_WAIT_S = 5.0
 RATE_WINDOW_S = 3.0
 
 
@@ -55,17 +69,20 @@ class Service:
         tally: Optional[Tally],
         token: Optional[str],
         queue: int,
-        box: Optional[Size] = None,
+        lost: Optional[str] = None,
     ) -> None:
         self.view = View()
-        self.threads = queue + WAITING_VIEWERS + 4
+        self.threads = queue + WAITING_VIEWERS + PLAYERS + 4
         """Enough that health checks and refusals never wait behind uploads or viewers."""
         self._restorer = restorer
-        self._history = History()
+        self._work = restoring(restorer)
+        self._lost = BLACK if black_is_lost(lost) else NO_LOSS
+        self._needs_token = token is not None
         self._tally = tally
-        self._uploads = Uploads(restorer, queue, box)
+        self._uploads = Uploads(restorer, queue)
         self._metrics = Metrics(restorer, tally)
         self._viewers = threading.Semaphore(WAITING_VIEWERS)
+        self._players = threading.Semaphore(PLAYERS)
 
         self.app = app = Flask("edgesr", static_folder=None, root_path="/", instance_path="/")
         app.config["MAX_CONTENT_LENGTH"] = MAX_UPLOAD_BYTES
@@ -78,12 +95,13 @@ class Service:
         app.add_url_rule("/status", "status", self._status)
         app.add_url_rule("/live", "live", self._live)
         app.add_url_rule("/live.jpg", "snapshot", self._snapshot)
+        app.add_url_rule("/live.mjpg", "stream", self._stream)
         app.add_url_rule("/healthz", "health", self._health)
         app.add_url_rule("/metrics", "metrics", self._prometheus)
 
     def restore_frame(self, frame: Frame) -> Frame:
         """The live loop's work. Its sink is `view`."""
-        restored = self._restorer.restore(frame.data, frame.lost, self._history)
+        restored = self._work(frame).data
         self._metrics.frame_seconds.observe(time.monotonic() - frame.captured)
         return frame._replace(data=(frame.data, restored))
 
@@ -91,15 +109,27 @@ class Service:
         started, kind = time.monotonic(), request.args.get("format", "png").lower()
         if kind not in FORMATS:
             raise BadRequest(f"format must be one of {', '.join(FORMATS)}.")
+        lost, previews = request.args.get("lost", self._lost), "previews" in request.args
+        if lost not in (BLACK, NO_LOSS):
+            raise BadRequest(f"lost must be {BLACK} or {NO_LOSS}.")
         try:
-            content = self._uploads.restore(_uploaded(), f".{kind}", request.args.get("lost"))
+            files = self._uploads.restore(
+                _uploaded(), f".{kind}", None if lost == NO_LOSS else lost, previews
+            )
         except NonFiniteOutput as error:
             log.warning("An upload failed: %s", error)
             raise InternalServerError("The model gave NaN or infinity for this picture.") from error
         except EdgesrError as error:
             raise BadRequest(str(error)) from error
         self._metrics.upload_seconds.observe(time.monotonic() - started)
-        return Response(content, mimetype=FORMATS[kind])
+        if not previews:
+            return Response(files["restored"], mimetype=FORMATS[kind])
+        parts = [
+            multipart.part(content, FORMATS[kind if name == "restored" else "png"], name)
+            for name, content in files.items()
+        ]
+        form = f"multipart/form-data; boundary={multipart.BOUNDARY}"
+        return Response(b"".join([*parts, multipart.END]), content_type=form)
 
     def _status(self) -> Dict[str, Any]:
         bundle, tally = self._restorer.bundle, self._tally
@@ -110,6 +140,9 @@ class Service:
             "backend": self._restorer.description,
             "source": tally and tally.source.name,
             "live": live,
+            "lost": self._lost,
+            "needs_token": self._needs_token,
+            "max_upload_bytes": MAX_UPLOAD_BYTES,
         }
 
     def _live(self) -> Dict[str, Any]:
@@ -132,10 +165,27 @@ class Service:
         return {**self._status(), "frame": frame}
 
     def _snapshot(self) -> Response:
-        newest = self.view.newest(0, 0)
+        return Response(self._newest_jpeg(0), mimetype="image/jpeg")
+
+    def _newest_jpeg(self, wait_s: float) -> bytes:
+        newest = self.view.newest(0, wait_s if self._tally else 0)
         if newest is None:
             raise NotFound("There is no live frame yet. Start `serve` with a SOURCE.")
-        return Response(newest[2], mimetype="image/jpeg")
+        return newest[2]
+
+    def _stream(self) -> Response:
+        """Motion JPEG. Each frame stands alone, so a slow player can simply be given fewer."""
+        if not self._players.acquire(blocking=False):
+            raise ServiceUnavailable(f"{PLAYERS} players are connected. Close one of them.")
+        with ExitStack() as held:
+            held.callback(self._players.release)
+            self._newest_jpeg(FIRST_FRAME_WAIT_S)
+            response = Response(
+                (multipart.part(jpeg, "image/jpeg") for jpeg in self.view.follow()),
+                content_type=f"multipart/x-mixed-replace; boundary={multipart.BOUNDARY}",
+            )
+            response.call_on_close(held.pop_all().close)
+        return response
 
     def _health(self) -> Tuple[Dict[str, str], int]:
         if self._tally and not self.view.fresh:

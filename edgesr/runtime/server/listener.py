@@ -11,8 +11,8 @@ from waitress import create_server, wasyncore
 from ..common.errors import EdgesrError
 from ..common.limits import MAX_UPLOAD_BYTES
 from .app import Service
+from .connections import MAX_CONNECTIONS, SEND_BUFFER_BYTES, STALLED_S, Connection, close_stalled
 
-SPARE_CONNECTIONS = 64
 IDLE_S = 30
 FINISH_S = 10
 
@@ -37,20 +37,30 @@ def listen(service: Service, host: str, port: int) -> Iterator[str]:
         sockets,
         sockets=[listener],
         threads=service.threads,
-        connection_limit=service.threads + SPARE_CONNECTIONS,
+        connection_limit=service.threads + 2 * MAX_CONNECTIONS,
         max_request_body_size=MAX_UPLOAD_BYTES,
         channel_timeout=IDLE_S,
         outbuf_overflow=4 * 2**20,  # a 720p PNG need not pass through a temporary file
+        outbuf_high_watermark=SEND_BUFFER_BYTES,
+        cleanup_interval=1,
         recv_bytes=2**18,
         asyncore_use_poll=True,
         ident="edgesr",
     )
+    close_idle = server.maintenance
+
+    def maintain(now: float) -> None:
+        close_idle(now)
+        close_stalled(server, STALLED_S if service.view.open else 1)
+
+    server.channel_class, server.maintenance = Connection, maintain
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
         name = f"[{host}]" if ":" in host else host
         yield f"http://{name}:{listener.getsockname()[1]}"
     finally:
+        service.view.close()
         server.task_dispatcher.shutdown(timeout=FINISH_S)
         server.trigger.pull_trigger(lambda: wasyncore.close_all(sockets))
         thread.join(FINISH_S)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from typing import Optional, Tuple
+from typing import Iterator, Optional, Tuple
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from ..media.frames import Frame, Sink
 
 JPEG_QUALITY = 88
+REPEAT_S = 1.0
 STALE_S = 5.0
 """A source that has given nothing for this long is unhealthy."""
 
@@ -19,6 +20,7 @@ class View(Sink):
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
+        self.open = True
         self._number = 0
         self._pair: Optional[Tuple[np.ndarray, np.ndarray]] = None
         self._written = 0.0
@@ -30,6 +32,9 @@ class View(Sink):
             self._number, self._pair = self._number + 1, frame.data
             self._written = time.monotonic()
             self._changed.notify_all()
+
+    def close(self) -> None:
+        self.open = False
 
     @property
     def fresh(self) -> bool:
@@ -46,6 +51,16 @@ class View(Sink):
             if pair is not None and number != self._encoded[0]:
                 self._encoded = number, _jpeg(pair[0]), _jpeg(pair[1])
             return self._encoded
+
+    def follow(self) -> Iterator[bytes]:
+        """The newest output whenever the taker is ready. A pause repeats the last one."""
+        seen = 0
+        while self.open:
+            newest = self.newest(seen, REPEAT_S) or self.newest(0, 0)
+            if newest is None:
+                return
+            seen = newest[0]
+            yield newest[2]
 
 
 def _jpeg(bgr: np.ndarray) -> bytes:

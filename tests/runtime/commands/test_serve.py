@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import signal
 import urllib.request
 from contextlib import contextmanager
 
@@ -17,12 +18,13 @@ QUIET_BROWSER = ["--disable-gpu", "--disable-quic", "--disable-background-networ
 
 
 @contextmanager
-def serving(folder, *arguments, **options):
+def serving(folder, *arguments, port=0, **options):
     """Yields the address. The server must then end cleanly on SIGTERM."""
     model, log = tiny_casr(folder / "model", (64, 36)).folder, folder / "log"
     with background(
-        command_line("serve", model, *arguments, "--port", 0), log, **options
+        command_line("serve", model, *arguments, "--port", port), log, **options
     ) as server:
+        serving.process = server
         yield wait_until(lambda: re.search(r" at (\S+)\n", log.read_text()), "the server").group(1)
         server.terminate()
         assert server.wait(support.DEADLINE_S) == 0
@@ -64,6 +66,7 @@ def test_the_page_in_a_browser(tmp_path):
     clip = support.write_video(tmp_path / "<img src=x>.avi", size=(128, 72))
     pixels, errors = noise(30, 20), []
     write_picture(tmp_path / "small.png", pixels)
+    write_picture(tmp_path / "tall.tif", noise(400, 900))
     (tmp_path / "bad.png").write_text("not a picture")
 
     def expect(selector, text):
@@ -76,10 +79,11 @@ def test_the_page_in_a_browser(tmp_path):
         page = browser.new_page(http_credentials={"username": "me", "password": TOKEN})
         page.set_default_timeout(1000 * support.DEADLINE_S)
         page.on("pageerror", lambda error: errors.append(error))
-        with serving(tmp_path, clip, env={**support.ENVIRONMENT, "EDGESR_TOKEN": TOKEN}) as address:
+        port, options = support.free_port(), ["--size", "64x36", "--token"]
+        with serving(tmp_path, clip, *options, TOKEN, port=port) as address:
             page.goto(address)
-            expect("#live-input + figcaption", re.compile("64.36"))
-            expect("#live-output + figcaption", re.compile("128.72"))
+            expect("figure:has(#live-input)", re.compile("64.36"))
+            expect("figure:has(#live-output)", re.compile("128.72"))
             expect("#fps", re.compile("[1-9]"))
             expect("#p95", " ms")
             expect("#source", "<img src=x>.avi")
@@ -95,6 +99,32 @@ def test_the_page_in_a_browser(tmp_path):
                 page.click("#save")
             assert download.value.suggested_filename == "small-restored.png"
             assert np.array_equal(read_bgr(download.value.path()), support.enlarged(pixels))
-        expect("#state", "does not answer")
+
+            page.set_input_files("#file", tmp_path / "tall.tif")
+            expect("figure:has(#file-input)", re.compile("400.900"))
+            expect("#outcome", "Restored tall.tif")
+            page.check("#actual")
+            boxes = [page.locator(f"#file-{x}").bounding_box() for x in ("input", "output")]
+            assert [(box["width"], box["height"]) for box in boxes] == [(800, 1800)] * 2
+            page.locator("#result .pane").first.evaluate("pane => pane.scrollTo(0, 300)")
+            other = page.locator("#result .pane").last
+            wait_until(lambda: other.evaluate("pane => pane.scrollTop") == 300, "the other pane")
+            with page.expect_request("**/restore?previews&lost=none"):
+                page.set_input_files("#file", tmp_path / "tall.tif")
+            with page.expect_request("**/restore?previews&lost=black"):
+                page.check("#lost")
+
+            serving.process.send_signal(signal.SIGSTOP)
+            expect("#connection", "Cut off")
+            serving.process.send_signal(signal.SIGCONT)
+            page.wait_for_selector("#connection", state="hidden")
+        expect("#connection", "does not answer")
+        with serving(tmp_path, *options, TOKEN, port=port):
+            page.wait_for_selector("#no-source")
+        with serving(
+            tmp_path, port=port, env={**support.ENVIRONMENT, "EDGESR_TOKEN": "another-token"}
+        ):
+            expect("#connection", "no longer accepts your token")
+            assert "undefined" not in page.inner_text("body")
         browser.close()
     assert errors == []

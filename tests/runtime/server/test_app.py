@@ -2,10 +2,13 @@ import base64
 import http.client
 import io
 import json
+import os
+import select
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -18,7 +21,7 @@ from edgesr.runtime.inference.restorer import Restorer
 from edgesr.runtime.media.frames import Frame, Source
 from edgesr.runtime.media.locations import parse_source
 from edgesr.runtime.media.pictures import encode_picture
-from edgesr.runtime.server import view
+from edgesr.runtime.server import app, connections, listener, replay, view
 from edgesr.runtime.server.access import check_exposure
 from edgesr.runtime.server.app import Service
 from edgesr.runtime.server.listener import listen
@@ -41,11 +44,11 @@ TOKEN = "correct-horse"
 
 
 class Server:
-    def __init__(self, stack, folder, gain=1.0, tally=None, token=None, queue=4, box=None):
+    def __init__(self, stack, folder, gain=1.0, tally=None, token=None, queue=4, lost=None):
         self.restorer = stack.enter_context(
             Restorer(tiny_casr(folder, (64, 36), 2, gain), "cpu", 1)
         )
-        self.service = Service(self.restorer, tally, token, queue, box)
+        self.service = Service(self.restorer, tally, token, queue, lost)
         address = stack.enter_context(listen(self.service, "127.0.0.1", 0))
         self.port = int(address.rpartition(":")[2])
 
@@ -91,8 +94,63 @@ def test_a_large_deep_upload_with_alpha_keeps_both(start):
     assert np.array_equal(result[..., :3], enlarged(pixels)[..., :3])
 
 
-def test_size_scales_uploads_down(start):
-    assert decoded(start(box=(35, 35)).ask("/restore", PNG).content).shape == (40, 70, 3)
+def test_the_servers_lost_option_is_the_default_for_uploads(start, monkeypatch):
+    pixels, masks = PIXELS.copy(), []
+    pixels[8:16, 8:16] = 0
+    for lost, query in [(None, ""), (None, "?lost=black"), ("black", ""), ("black", "?lost=none")]:
+        server = start(lost=lost)
+        monkeypatch.setattr(
+            server.restorer, "restore_with_alpha", lambda bgr, _, lost: masks.append(lost) or bgr
+        )
+        assert server.ask(f"/restore{query}", encode_picture(pixels, "a.png")).status == 200
+    assert [mask is not None and mask.sum() for mask in masks] == [0, 64, 64, 0]
+
+
+def test_slow_clients_keep_nobody_out(start, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 120)
+    server, head = start(), b"POST /restore HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n"
+    with ExitStack() as stack:
+        slow = []
+        for index in range(150):
+            slow.append(stack.enter_context(socket.create_connection(("127.0.0.1", server.port))))
+            slow[-1].sendall(head + b"\r\nx" * (index % 2))
+        assert server.ask("/restore", PNG).status == 200
+        assert select.select([slow[0], slow[-1]], [], [], 0)[0] == [slow[0]]  # which was closed
+
+
+def test_ffmpeg_plays_the_stream_with_the_token(start):
+    server = start(tally=Tally(Source()), token=TOKEN)
+    assert server.ask("/live.mjpg").status == 401
+    server.show(np.full((20, 30, 3), 100, np.uint8))
+    address = f"http://me:{TOKEN}@127.0.0.1:{server.port}/live.mjpg"
+    options = ["-frames:v", "3", "-f", "rawvideo", "-pix_fmt", "bgr24", "-"]
+    command = ["ffmpeg", "-v", "error", "-i", address, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env={"PATH": os.defpath}) as player:
+        wait_until(
+            lambda: server.show(np.full((20, 30, 3), 100, np.uint8)) or player.poll() is not None,
+            "the player",
+        )
+        frames = np.frombuffer(player.stdout.read(), np.uint8).reshape(3, 40, 60, 3)
+    assert frames.mean() == pytest.approx(100, abs=2)
+
+
+def test_players_that_stop_reading_lose_their_places(start, monkeypatch):
+    monkeypatch.setattr(app, "PLAYERS", 1)
+    server, pixels = start(tally=Tally(Source())), noise(320, 180)
+    server.show(pixels)
+
+    def status():
+        server.show(pixels)
+        with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("GET", "/live.mjpg")
+            return connection.getresponse().status
+
+    with socket.create_connection(("127.0.0.1", server.port)) as stuck:
+        stuck.sendall(b"GET /live.mjpg HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert stuck.recv(12) == b"HTTP/1.1 200"
+        assert status() == 503 and server.ask("/restore", PNG).status == 200
+        monkeypatch.setattr(listener, "STALLED_S", 0.1)
+        wait_until(lambda: status() == 200, "the place")
 
 
 def test_bad_uploads_get_a_reason_and_are_counted(start):
@@ -215,3 +273,35 @@ def test_a_file_plays_round_and_round(tmp_path):
     source = open_as_live(parse_source(str(tmp_path / "bad.png")), None, None)
     with source, pytest.raises(EdgesrError, match="no readable frame"):
         source.read()
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.png", "folder"])
+def test_a_source_that_is_moved_away_is_waited_for(tmp_path, monkeypatch, caplog, name):
+    monkeypatch.setattr(replay, "SLIDESHOW_FPS", 100)
+    write_video(tmp_path / "a.avi", frames=3, fps=100)
+    (tmp_path / "folder").mkdir()
+    for path in (tmp_path / "a.png", tmp_path / "folder/a.png"):
+        path.write_bytes(PNG)
+    frames = []
+    with open_as_live(parse_source(str(tmp_path / name)), None, None) as source:
+        reader = threading.Thread(target=lambda: frames.extend(iter(source.read, None)))
+        reader.start()
+        try:
+            wait_until(lambda: frames, "a frame")
+            (tmp_path / name).rename(tmp_path / "away")
+            wait_until(lambda: name in caplog.text, "the notice")
+            frames.clear()
+            (tmp_path / "away").rename(tmp_path / name)
+            wait_until(lambda: len(frames) > 3, "frames again")
+        finally:
+            source.stop()
+            reader.join()
+
+
+def test_a_folders_portrait_picture_stays_whole_with_its_mask(tmp_path):
+    pixels = noise(40, 72)
+    pixels[8:16, 8:16] = 0
+    (tmp_path / "a.png").write_bytes(encode_picture(pixels, "a.png"))
+    with open_as_live(parse_source(str(tmp_path)), (64, 36), None, "black") as source:
+        frame = source.read()
+    assert np.array_equal(frame.data, pixels) and np.array_equal(frame.lost, pixels[..., 0] == 0)
