@@ -3,7 +3,6 @@
 import re
 from fractions import Fraction
 
-import av
 import cv2
 import numpy as np
 import torch
@@ -49,6 +48,8 @@ def _coded(
     frames: list[np.ndarray], crf: float, loss: float, rng: np.random.Generator
 ) -> np.ndarray:
     """The last frame as it is decoded. The first loses nothing, since a stream has a past."""
+    import av  # only here, so that a machine without it can train for other links
+
     encoder, decoder = av.CodecContext.create("libx264", "w"), av.CodecContext.create("h264", "r")
     encoder.height, encoder.width = frames[0].shape[:2]
     encoder.pix_fmt, encoder.framerate = "yuv420p", Fraction(25)

@@ -39,7 +39,7 @@ def fill_holes(picture: Tensor, lost: Tensor | None = None) -> Filled:
 
 
 class KernelFill(nn.Module):
-    """`fill_holes` by inverse distance weighting. Its weights span more than FP16's range."""
+    """`fill_holes` by inverse distance weighting. Its weights span all of FP16's range."""
 
     kernel: Tensor
     prior: Tensor
@@ -47,10 +47,10 @@ class KernelFill(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         steps = torch.arange(-RADIUS, RADIUS + 1.0)
-        kernel = (steps[:, None] ** 2 + steps**2 + 0.5) ** -3
+        kernel = 4000 * (steps[:, None] ** 2 + steps**2 + 0.5) ** -3
         self.register_buffer("kernel", kernel.repeat(4, 1, 1, 1), persistent=False)
         # Grey, where nothing in range has arrived.
-        self.register_buffer("prior", 1e-9 * torch.tensor([0.5, 0.5, 0.5, 1]), persistent=False)
+        self.register_buffer("prior", 2e-4 * torch.tensor([0.5, 0.5, 0.5, 1]), persistent=False)
 
     def forward(self, picture: Tensor, lost: Tensor | None = None) -> Filled:
         if lost is None:
