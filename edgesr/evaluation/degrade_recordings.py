@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgesr.channels.config import SymbolLink
 from edgesr.evaluation.batch import each_file
 from edgesr.evaluation.damage import damage_samples
 from edgesr.runtime.common.errors import EdgesrError
-from edgesr.runtime.common.files import refuse_inputs, refuse_overwrite
+from edgesr.runtime.common.files import Output, refuse_inputs
 from edgesr.runtime.radio import recording
+from edgesr.runtime.radio.writing import RecordingWriter, files_of
 
 MAX_SAMPLES = 200_000_000
 PACKET_SAMPLES = 184
@@ -38,21 +41,21 @@ def degrade_recordings(
     else:
         targets = {source: out / source.name if out.is_dir() else out}
 
-    def files(path: Path) -> tuple[Path, ...]:
-        return (path,) if recording.is_bare(path) else recording.pair_of(path)
-
-    outputs = [file for path in targets.values() for file in files(path)]
-    refuse_inputs([file for path in targets for file in files(path)], outputs)
-    for path in outputs:
-        refuse_overwrite(path, force)
+    inputs = [file for path in targets for file in (path, *files_of(path))]
+    refuse_inputs(inputs, [file for path in targets.values() for file in files_of(path)])
+    writers = {
+        path: RecordingWriter(target, lambda file: Output(file, force))
+        for path, target in targets.items()
+    }
 
     def degrade(index: int, path: Path) -> str:
         sent = recording.read_recording(path)
+        refuse_inputs([sent.data], files_of(targets[path]))  # core:dataset may name any file
         if sent.samples > MAX_SAMPLES:
             raise EdgesrError(f"{path} is past the limit of {MAX_SAMPLES:,} samples. Split it.")
         received = damage_samples(sent.read(), link, seed + index, PACKET_SAMPLES)
-        recording.write_recording(targets[path], received, sent.metadata)
-        return str(targets[path])
+        writers[path].write(received, float(np.abs(received).max()) or 1, sent.metadata)
+        return str(files_of(targets[path])[0])
 
     written, failed = each_file(list(targets), degrade)
     return {"written": list(written.values()), "failed": failed}

@@ -15,7 +15,10 @@ from .options import (
     use_one_blas_thread,
 )
 
-SOURCE_HELP = "A SigMF recording, a folder of them, a .cf32 file, or ZeroMQ's tcp://HOST:PORT."
+SOURCE_HELP = (
+    "A SigMF recording or archive, a folder of them, bare samples (.cf32, .ci16, .ci8, .cu8), "
+    "or ZeroMQ's tcp://HOST:PORT."
+)
 CHANNEL = (
     "SNR about {snr_db:.1f} dB, erased {erased:.1%}, carrier offset {carrier:+.5f} cycles a "
     "symbol, clock {clock_ppm:+.0f} ppm."

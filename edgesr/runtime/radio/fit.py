@@ -38,7 +38,7 @@ class Observation:
         times = fit.offsets[fit.runs] + fit.rate * layout.known
         self.chosen = np.flatnonzero((fit.runs >= 0) & ~fit.wave.is_blank(times))
         self.runs, self.sent = fit.runs[self.chosen], layout.values[self.chosen]
-        self.heard, self._slopes = fit.wave.probe(times[self.chosen])
+        self.heard, self._slopes = fit.wave.probe(times[self.chosen], slopes=True)
         self._is_pilot = (self.chosen >= PREAMBLE) & (self.chosen < PREAMBLE + layout.blocks)
         self._weights = np.where(self._is_pilot, PILOT_POWER, PREAMBLE_POWER)
         products = self.heard * self.sent.conj().astype(np.complex128)

@@ -108,7 +108,7 @@ def _extend(layout: Layout, fit: Fit, level: Tuple[float, float]) -> Fit:
         times = fit.offsets[run] + fit.rate * layout.known[around]
         nearest = core[np.minimum(np.searchsorted(seen.chosen[core], around), len(core) - 1)]
         expected = seen.gains[nearest] * layout.values[around]
-        ratios = likelihoods(fit.wave.probe(times)[0], expected, level) * ~fit.wave.is_blank(times)
+        ratios = likelihoods(fit.wave.probe(times), expected, level) * ~fit.wave.is_blank(times)
         centre = middle - around[0]
         first = middle - ratios[centre::-1].cumsum().argmax()
         owners[first : middle + ratios[centre:].cumsum().argmax() + 1] = run

@@ -1,7 +1,7 @@
-"""The frame: a preamble, the interleaved symbols with a pilot after every 64, and a postamble.
+"""The frame: a preamble, the interleaved payload with a pilot after every 64, and a postamble.
 
-Samples are complex64, one to a symbol. Every sequence comes from numpy's RandomState, whose
-output is frozen across versions.
+The payload is the symbols themselves in version 1, and the spread symbols in version 2. Samples
+are complex64, one to a symbol. Every sequence comes from numpy's RandomState, which is frozen.
 """
 
 from functools import lru_cache
@@ -9,8 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from .header import SYMBOLS, Header, encode_header
-
-"""Of one frame. At ratio 1/6 the largest picture has 32 million."""
+from .spreading import limit, spread
 
 BLOCK = 64
 PERIOD = BLOCK + 1
@@ -24,6 +23,24 @@ PILOT_POWER = 2.0
 # The chirp sweeps half the band, so it is found at any timing and, shifted, at any carrier offset.
 UP = np.exp(0.5j * np.pi * (np.arange(CHIRP) - (CHIRP - 1) / 2) ** 2 / CHIRP).astype(np.complex64)
 SYNC = np.concatenate([UP, UP.conj()])
+
+LONGEST_ECHO = 16
+CYCLE = 67
+TRAINING_POWER = 2.0
+
+
+def _training() -> np.ndarray:
+    """Björck's sequence: flat in time and in frequency, and unlike itself at any delay or carrier.
+
+    It is nearly real, so it is moved by a quarter of the band, or it would pass for I/Q imbalance.
+    """
+    n = np.arange(2 * CYCLE + 2 * LONGEST_ECHO)
+    angles = np.arccos((1 - CYCLE) / (1 + CYCLE)) * ~np.isin(n % CYCLE, n**2 % CYCLE)
+    word = np.exp(1j * (angles + 2 * np.pi * 17 * n / CYCLE))
+    return (TRAINING_POWER**0.5 * word).astype(np.complex64)
+
+
+TRAINING = _training()
 _QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
 
 
@@ -37,6 +54,11 @@ HEADER_TURNS = _turns(np.random.RandomState(0), SYMBOLS)
 def frame_length(count: int) -> int:
     """Samples in a frame of `count` symbols."""
     return count + count // BLOCK + 2 * PREAMBLE
+
+
+def lead_of(header: Header) -> int:
+    """Samples of training that go before the frame. Places in the frame do not count them."""
+    return len(TRAINING) if header.version > 1 else 0
 
 
 @lru_cache(maxsize=8)
@@ -58,48 +80,42 @@ class Layout:
     def __init__(self, header: Header, count: int) -> None:
         self.header, self.count, self.length = header, count, frame_length(count)
         self.blocks = count // BLOCK
-        random = np.random.RandomState([header.width, header.height, header.model])
+        random = np.random.RandomState(header[:3] if header.version == 1 else header)
         self.pilots = PILOT_POWER**0.5 * _turns(random, self.blocks)
         # Random turns whiten the spectrum: the strongest symbols have a mean.
-        self._turns = _turns(random, count)
-        self._order = random.permutation(count)
+        self.turns = _turns(random, count)
+        order = random.permutation(count)
         edge, preamble = np.arange(PREAMBLE), preamble_of(header)
         between = PREAMBLE + BLOCK + PERIOD * np.arange(self.blocks)
         self.known = np.concatenate([edge, between, self.length - PREAMBLE + edge])
         """Places in the frame of the samples that the receiver knows, rising."""
         self.values = np.concatenate([preamble, self.pilots, preamble.conj()])
-        self.power = (
-            count + PILOT_POWER * self.blocks + 2 * PREAMBLE_POWER * PREAMBLE
-        ) / self.length
-        """Of the frame, over that of its payload."""
+        energy = count + PILOT_POWER * self.blocks + 2 * PREAMBLE_POWER * PREAMBLE
+        self.power = (energy + TRAINING_POWER * lead_of(header)) / (self.length + lead_of(header))
+        """Of all that is sent, over that of the payload."""
+        self.blank = np.zeros(self.length, np.complex64)
+        """The frame without its payload."""
+        self.blank[self.known] = self.values
+        self._places = np.empty(count, np.intp)
+        self._places[order] = np.flatnonzero(self.blank == 0)
+        self._placed_turns = np.empty_like(self.turns)
+        self._placed_turns[order] = self.turns
 
     def build(self, symbols: np.ndarray) -> np.ndarray:
-        """Frame `count` symbols of mean power 1. The frame has mean power 1 too."""
-        payload = symbols.take(self._order) * self._turns
-        frame = np.empty(self.length, np.complex64)
-        whole = self.blocks * BLOCK
-        self._blocks(frame)[:] = payload[:whole].reshape(-1, BLOCK)
-        self._rest(frame)[:] = payload[whole:]
-        frame[self.known] = self.values
-        frame *= self.power**-0.5
+        """The samples to send for `count` symbols of mean power 1. They have mean power 1 too."""
+        frame = np.concatenate([TRAINING, self.frame(limit(spread(symbols, self.turns)))])
+        frame /= np.mean(frame.real**2 + frame.imag**2) ** 0.5
         return frame
 
-    def extract(self, frame: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        """The symbols in their first order. `factors` scales each block, and lastly the rest."""
-        payload = np.empty(self.count, np.complex64)
-        whole = self.blocks * BLOCK
-        np.multiply(self._blocks(frame), factors[:-1, None], payload[:whole].reshape(-1, BLOCK))
-        payload[whole:] = self._rest(frame) * factors[-1]
-        payload *= self._turns.conj()
-        symbols = np.empty_like(payload)
-        symbols[self._order] = payload
-        return symbols
+    def frame(self, payload: np.ndarray) -> np.ndarray:
+        """The known samples, with `payload` interleaved between them."""
+        frame = self.blank.copy()
+        frame[self._places] = payload * self._placed_turns
+        return frame
 
-    def _blocks(self, frame: np.ndarray) -> np.ndarray:
-        return frame[PREAMBLE : PREAMBLE + self.blocks * PERIOD].reshape(-1, PERIOD)[:, :BLOCK]
-
-    def _rest(self, frame: np.ndarray) -> np.ndarray:
-        return frame[PREAMBLE + self.blocks * PERIOD : -PREAMBLE]
+    def payload(self, frame: np.ndarray) -> np.ndarray:
+        """The inverse of `frame`."""
+        return frame.take(self._places) * self._placed_turns.conj()
 
 
 layout_of = lru_cache(maxsize=2)(Layout)

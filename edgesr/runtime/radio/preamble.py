@@ -5,6 +5,7 @@ from typing import Iterator, NamedTuple, Optional, Tuple
 import cv2
 import numpy as np
 
+from .echoes import Echoes
 from .header import Header, decode_header
 from .layout import CHIRP, HEADER_TURNS, PREAMBLE, SYNC, SYNC_START, UP, preamble_of
 from .waveform import Waveform, phasor
@@ -30,6 +31,8 @@ class Anchor(NamedTuple):
     carrier: float
     level: Optional[Tuple[float, float]] = None
     """Power of the payload and of the noise. None if the preamble is expected but was not seen."""
+    echoes: Optional[Echoes] = None
+    """If set, the rest holds for the samples with these taken out."""
 
 
 class _Grid:
@@ -44,7 +47,7 @@ class _Grid:
 
     def match(self, wave: Waveform, time: float, template: np.ndarray) -> Tuple[float, ...]:
         """The best time and carrier, the mean power there, and how much the template explains."""
-        rows = wave.probe(time + self._times)[0][self._rows]
+        rows = wave.probe(time + self._times)[self._rows]
         fits = np.abs((rows * template.conj()) @ self._tones)
         row, column = divmod(int(fits.argmax()), len(self._carriers))
         time += self._times[row]
@@ -66,15 +69,15 @@ def find_candidates(samples: np.ndarray) -> Iterator[Tuple[int, bool]]:
     power = samples.real**2 + samples.imag**2
     energy = CHIRP * np.correlate(power, np.ones(CHIRP, np.float32)) + _TINY
     up, down = (np.abs(np.correlate(samples, chirp)) ** 2 / energy for chirp in (UP, UP.conj()))
-    opening = up[:-CHIRP] + _nearby_peak(down, 2 * _CHIRP_SHIFT)[CHIRP:]
-    closing = down[:-CHIRP] + _nearby_peak(up, 2 * _CHIRP_SHIFT)[CHIRP:]
+    opening = up[:-CHIRP] + nearby_peak(down, 2 * _CHIRP_SHIFT)[CHIRP:]
+    closing = down[:-CHIRP] + nearby_peak(up, 2 * _CHIRP_SHIFT)[CHIRP:]
     score = np.maximum(opening, closing)
-    peaks = (score > 2 * _CHIRPS_SHARE) & (score == _nearby_peak(score, 2 * CHIRP))
+    peaks = (score > 2 * _CHIRPS_SHARE) & (score == nearby_peak(score, 2 * CHIRP))
     for index in np.flatnonzero(peaks):
         yield int(index) - SYNC_START, bool(closing[index] > opening[index])
 
 
-def _nearby_peak(values: np.ndarray, reach: int) -> np.ndarray:
+def nearby_peak(values: np.ndarray, reach: int) -> np.ndarray:
     return cv2.dilate(values[None], np.ones((1, 2 * reach + 1), np.uint8))[0]
 
 
@@ -84,8 +87,13 @@ def read_preamble(wave: Waveform, time: float, closing: bool) -> Optional[Anchor
     time, carrier, power, explained = _COARSE.match(wave, time + SYNC_START, mirror(SYNC))
     if explained < _SYNC_SHARE * power:
         return None
-    wave, time = wave.tuned(carrier), time - SYNC_START
-    trials = mirror(wave.probe(time + np.arange(PREAMBLE))[0]) * _TRIALS
+    return read_header(wave.tuned(carrier), time - SYNC_START, closing)
+
+
+def read_header(wave: Waveform, time: float, closing: bool) -> Optional[Anchor]:
+    """Read the preamble that starts at `time`, with the carrier nearly taken out."""
+    mirror = np.conj if closing else np.asarray
+    trials = mirror(wave.probe(time + np.arange(PREAMBLE))) * _TRIALS
     trials *= np.exp(-1j * np.angle(trials[:, _SYNC_PART] @ SYNC.conj()))[:, None]
     header = decode_header(np.delete(trials, _SYNC_PART, 1) * HEADER_TURNS.conj())
     if header is None:

@@ -2,27 +2,28 @@
 
 import logging
 import math
-from typing import Callable, Iterator, Optional, Tuple
+from functools import partial
+from typing import Callable, Dict, Iterator, Optional, Tuple
 
 import numpy as np
 
 from ..common.errors import EdgesrError
 from ..common.limits import check_count, check_size
+from .balance import balanced
 from .fit import MAX_CLOCK
-from .header import VERSION, Header, model_tag
-from .layout import PREAMBLE, frame_length, layout_of
+from .header import VERSION, Header
+from .layout import PREAMBLE, TRAINING, frame_length, layout_of, lead_of
 from .preamble import CONTEXT, Anchor, find_candidates, read_preamble
-from .tracking import Reception, track
+from .tracking import MOST_ERASED, Reception, track
+from .training import find_training, read_training
 from .waveform import Waveform
 
 log = logging.getLogger(__name__)
 
-MOST_ERASED = 0.5
-"""Of a frame that is still decoded."""
-
 _HISTORY = 2**21  # symbols kept in case only a closing preamble turns up
 _HELD_BACK = 64  # symbols at a frame's end that a radio's filters may keep until the next frame
 _SEARCH_STEPS = (256, 16384)  # a preamble usually comes at once
+_AHEAD = len(TRAINING) + PREAMBLE + CONTEXT  # symbols that the search reads past its place
 _MOST_GUESSES = 8  # frames in a row to look for without any preamble
 _LARGEST = 1e12  # keeps every power finite in float32
 
@@ -52,30 +53,26 @@ class _Buffer:
 
 
 class FrameReader:
-    """Finds and synchronises one model's frames in a stream with `sps` samples to a symbol.
+    """Finds and synchronises frames in a stream with `sps` samples to a symbol.
 
-    `count_of` gives the number of symbols for a (width, height). `source` and `model_name` are
-    for messages. `expected` is the size of a frame that should start the stream, if known.
-    `accepts` tells which other models' tags to take too; their frames must be of the same length.
+    `count_of` gives the number of symbols that a header stands for, or refuses its model.
+    `expected` is the header of a frame that should start the stream, if known. `source` is for
+    messages.
     """
 
     def __init__(
         self,
-        model_id: str,
-        count_of: Callable[[Tuple[int, int]], int],
+        count_of: Callable[[Header], int],
         sps: int = 1,
-        expected: Optional[Tuple[int, int]] = None,
+        expected: Optional[Header] = None,
         source: str = "The stream",
-        model_name: str = "this model",
-        accepts: Callable[[int], object] = lambda tag: False,
     ) -> None:
-        self._tag, self._count_of, self._sps = model_tag(model_id), count_of, sps
-        self._source, self._model_name, self._accepts = source, model_name, accepts
+        self._count_of, self._sps, self._source = count_of, sps, source
         self._buffer = _Buffer()
         # Times in symbols: the end of the last frame, and how far the search for preambles has got.
         self._used, self._cursor = 0.0, -CONTEXT
         self._found: Optional[Anchor] = None
-        self._guess = expected and Anchor(Header(*expected, self._tag), False, 0.0, 0.0)
+        self._guess = expected and Anchor(expected, False, lead_of(expected), 0.0)
         self._guesses, self._rate, self._wanted, self._warned = 0, 1.0, 0.0, False
         self.frames = 0
         self.missing = 0.0
@@ -124,21 +121,26 @@ class FrameReader:
 
     def _wave(self, start: float, end: float) -> Waveform:
         first = self._index(start)
-        return Waveform(self._buffer.view(first, self._index(end)), first, self._sps)
+        return Waveform(balanced(self._buffer.view(first, self._index(end))), first, self._sps)
 
     def _search(self, final: bool) -> Optional[Anchor]:
         """Move the cursor to the next preamble of ours, or as far as the samples allow."""
-        last = math.floor(self._end) - (0 if final else PREAMBLE + CONTEXT)
+        last = math.floor(self._end) - (0 if final else _AHEAD)
         step = _SEARCH_STEPS[0]
         while self._cursor < last:
             first, stop = self._cursor - CONTEXT, min(self._cursor + step, last)
-            wave = self._wave(first, stop + PREAMBLE + CONTEXT)
-            samples = wave.resample(first, 1, stop + PREAMBLE + CONTEXT - first)
+            wave = self._wave(first, stop + _AHEAD)
+            samples = wave.resample(first, 1, stop + _AHEAD - first)
+            readers: Dict[int, Callable[[Waveform, float], Optional[Anchor]]]
+            readers = dict.fromkeys(find_training(samples), read_training)
             for index, closing in find_candidates(samples):
+                readers.setdefault(index, partial(read_preamble, closing=closing))
+            for index in sorted(readers):
                 if self._cursor <= first + index < stop:
-                    anchor = read_preamble(wave, first + index, closing)
+                    anchor = readers[index](wave, first + index)
                     if anchor and self._is_ours(anchor.header):
-                        self._cursor = first + index + 1
+                        # Past the chirps of this preamble's echoes too.
+                        self._cursor = math.floor(anchor.time) + PREAMBLE // 2
                         return anchor
             self._cursor, step = stop, _SEARCH_STEPS[1]
         return None
@@ -146,18 +148,18 @@ class FrameReader:
     def _is_ours(self, header: Header) -> bool:
         """Another sender's frame is an error at first, but does not stop a link that works."""
         try:
-            if header.version != VERSION:
+            if header.version > VERSION:
                 raise EdgesrError(
                     f"{self._source} has frames of version {header.version}, and this edgesr "
-                    f"reads version {VERSION}. Upgrade edgesr."
+                    f"reads up to version {VERSION}. Upgrade edgesr."
                 )
-            if header.model != self._tag and not self._accepts(header.model):
+            if header.halvings:
                 raise EdgesrError(
-                    f"{self._source} was sent with another model (id {header.model:04x}...), not "
-                    f"{self._model_name} (id {self._tag:04x}...). Use the same model at both ends."
+                    f"{self._source} has frames with 1/{2**header.halvings} of the model's "
+                    "symbols, and this edgesr needs them all. Upgrade edgesr, or send them all."
                 )
-            check_size(header.width, header.height, self._source)
-            check_count(self._count_of((header.width, header.height)), self._source)
+            check_size(*header.size, self._source)
+            check_count(self._count_of(header), self._source)
         except EdgesrError as error:
             if not self.frames:
                 raise
@@ -169,7 +171,7 @@ class FrameReader:
 
     def _extent(self, anchor: Anchor) -> Tuple[float, int]:
         """When the anchor's frame starts if nothing was deleted, and its length."""
-        length = frame_length(self._count_of((anchor.header.width, anchor.header.height)))
+        length = frame_length(self._count_of(anchor.header))
         return anchor.time + (PREAMBLE - length if anchor.closing else 0), length
 
     def _is_overdue(self, final: bool) -> bool:
@@ -186,7 +188,7 @@ class FrameReader:
         wave = self._wave(max(start - spare, self._used - 16), start + length + spare)
         if wave.end - wave.start < length * (1 - MOST_ERASED):
             return None  # before anything of the claimed size is allocated
-        count = self._count_of((anchor.header.width, anchor.header.height))
+        count = self._count_of(anchor.header)
         return track(wave, layout_of(anchor.header, count), anchor, self._rate)
 
     def _advance(
@@ -194,6 +196,7 @@ class FrameReader:
     ) -> None:
         self._wanted = 0.0
         end = frame.end if frame else start + length * self._rate
+        following = end + lead_of(anchor.header) * self._rate
         if frame or anchor.level:
             self.missing = max(0.0, end - self._end) / length
         if anchor.level:
@@ -201,7 +204,7 @@ class FrameReader:
         if frame and frame.erased <= MOST_ERASED:
             self._used, self._rate = min(end, self._end), 1 + frame.clock_ppm * 1e-6
             self._cursor = max(self._cursor, math.floor(self._used) - CONTEXT)
-            self._guess, self._guesses = Anchor(anchor.header, False, end, frame.carrier), 0
+            self._guess, self._guesses = Anchor(anchor.header, False, following, frame.carrier), 0
         elif anchor.level is None:
             self._guesses += 1
-            self._guess = anchor._replace(time=end) if self._guesses < _MOST_GUESSES else None
+            self._guess = anchor._replace(time=following) if self._guesses < _MOST_GUESSES else None

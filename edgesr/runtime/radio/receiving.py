@@ -9,18 +9,15 @@ from pathlib import Path
 from typing import Any, Deque, Dict, Iterator, List, Optional, Union
 
 from ..common.errors import EdgesrError
-from ..common.sizes import Size
-from ..inference.codec import Codec
 from ..media.buffer import FrameBuffer
 from ..media.frames import BadFrame, Frame, Source, numbered
-from .header import model_tag
+from .header import Header, model_tag
 from .reader import FrameReader
 from .recording import (
     COPY_AGAIN,
     META,
     Recording,
     base_of,
-    check_model,
     find_recordings,
     read_recording,
 )
@@ -48,17 +45,11 @@ class SampleSource(Source):
         self._recent: Deque[List[float]] = deque(maxlen=_RECENT)
         self._stopped = threading.Event()
 
-    def _reader(self, name: str, codec: Codec, expected: Optional[Size] = None) -> FrameReader:
-        bundle = codec.bundle
-        return FrameReader(
-            bundle.model_id,
-            codec.count,
-            self._sps,
-            expected,
-            name,
-            bundle.name,
-            self._decoders.for_tag,
-        )
+    def _reader(self, name: str, expected: Optional[Header] = None) -> FrameReader:
+        def count_of(header: Header) -> int:
+            return self._decoders.for_header(header, name).count(header.size)
+
+        return FrameReader(count_of, self._sps, expected, name)
 
     def _frame(self, reception: Reception, name: str) -> Frame:
         self._recent.append([getattr(reception, figure) for figure in _FIGURES])
@@ -94,17 +85,17 @@ class RecordingSource(SampleSource):
 
     def _look_at(self, path: Path) -> None:
         recording = read_recording(path)
-        self._sender_of(recording)
+        self._first_header(recording)
         if recording.contents:
             self.count, self.fps = recording.contents.frames, recording.contents.fps
 
-    def _sender_of(self, recording: Recording) -> Codec:
-        codec = self._decoders.current
-        if recording.contents:
-            with suppress(EdgesrError):  # a damaged id is refused below, as another model's
-                codec = self._decoders.for_tag(model_tag(recording.contents.model_id)) or codec
-        check_model(recording, codec.bundle)
-        return codec
+    def _first_header(self, recording: Recording) -> Optional[Header]:
+        """As the metadata tells it. Another model's recording is refused."""
+        made = recording.contents
+        if made is None:
+            return None
+        sender = self._decoders.for_id(made.model_id, str(recording.data), made.model).bundle
+        return Header(*made.size, model_tag(sender.model_id), made.version)
 
     def read(self) -> Optional[Frame]:
         item = next(self._items, None)
@@ -117,15 +108,14 @@ class RecordingSource(SampleSource):
             try:
                 recording = read_recording(path)
                 for number, reception in enumerate(self._receptions(recording), 1):
-                    yield self._frame(reception, self._name_of(recording, number))
+                    yield self._frame(reception, self._name_of(path, recording, number))
             except EdgesrError as error:
                 yield error
             except OSError as error:
                 yield EdgesrError(f"Cannot read {path}: {error.strerror}. Check the path.")
 
     def _receptions(self, recording: Recording) -> Iterator[Reception]:
-        made, codec = recording.contents, self._sender_of(recording)
-        reader = self._reader(str(recording.data), codec, made.size if made else None)
+        reader = self._reader(str(recording.data), self._first_header(recording))
         for chunk in recording.chunks():
             if self._stopped.is_set():
                 return
@@ -135,22 +125,24 @@ class RecordingSource(SampleSource):
             if reader.missing <= MOST_MISSING:
                 whole += 1
                 yield reception
+        made = recording.contents
+        frames, samples = (made.frames or 0, made.samples or 0) if made else (0, 0)
         is_cut = reader.missing > MOST_MISSING
-        if made and whole < made.frames:
-            is_cut = is_cut or recording.samples < made.samples * self._sps * (1 - MOST_MISSING)
-            is_cut = is_cut or (whole > 0 and recording.samples < made.samples)
-        if is_cut and (not whole or (made and whole < made.frames)):
+        if whole < frames:
+            is_cut = is_cut or recording.samples < samples * self._sps * (1 - MOST_MISSING)
+            is_cut = is_cut or (whole > 0 and recording.samples < samples)
+        if is_cut and whole < max(frames, 1):
             raise EdgesrError(f"{recording.data} is cut short in frame {whole + 1}. {COPY_AGAIN}")
         if not whole:
             cause = "Its signal is too weak, or too much is lost. " if made else ""
             raise EdgesrError(f"No frame was found in {recording.data}. {cause}{NO_FRAME}")
-        if made and whole < made.frames:
-            lost = made.frames - whole
-            log.warning("%s: the channel lost %d of %d frames.", recording.data, lost, made.frames)
+        if whole < frames:
+            lost = frames - whole
+            log.warning("%s: the channel lost %d of %d frames.", recording.data, lost, frames)
 
-    def _name_of(self, recording: Recording, number: int) -> str:
+    def _name_of(self, path: Path, recording: Recording, number: int) -> str:
         """A picture's name follows its recording's, so that a renamed copy stays apart."""
-        base = base_of(recording.data)
+        base = base_of(path)
         base = base.relative_to(self._folder) if self._folder else Path(base.name)
         sent = recording.contents and recording.contents.name
         if sent and number == 1:
@@ -205,7 +197,7 @@ class StreamSource(SampleSource):
         self.buffer.close()
 
     def _receptions(self) -> Iterator[Reception]:
-        reader, flushed = self._reader(self.name, self._decoders.current), True
+        reader, flushed = self._reader(self.name), True
         last_samples = last_frame = time.monotonic()
         while not self._stopped.is_set():
             samples, now = self._listener.receive(), time.monotonic()

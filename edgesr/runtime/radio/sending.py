@@ -5,15 +5,16 @@ import math
 import os
 import threading
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, Callable, Dict, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
 import numpy as np
 
 from ..bundle import Bundle
 from ..common.errors import EdgesrError
-from ..common.files import refuse_inputs, refuse_overwrite
+from ..common.files import Recording, Result, refuse_inputs
+from ..common.folders import claim_results
 from ..common.sizes import Size, size_of
 from ..inference.codec import Codec
 from ..media.frames import Frame, Pacer, Sink, SinkClosed, Source
@@ -21,19 +22,13 @@ from ..media.locations import Kind, Location
 from ..media.pictures import find_pictures, is_picture
 from ..media.sources import PictureSource
 from ..media.video import VIDEO_SUFFIXES
+from .datatypes import FLOAT, bare_datatype
 from .header import Header, model_tag
 from .layout import layout_of, papr_db
-from .recording import (
-    META,
-    SIGMF_SUFFIXES,
-    Contents,
-    describe,
-    is_bare,
-    pair_of,
-    write_metadata,
-    write_recording,
-    writing_samples,
-)
+from .metadata import Contents, Metadata, describe
+from .recording import META, SIGMF_SUFFIXES
+from .spreading import PEAK
+from .writing import RecordingWriter, files_of
 from .zeromq import Rate, Transmitter
 
 log = logging.getLogger(__name__)
@@ -78,10 +73,12 @@ class SampleSink(Sink):
     def _put(self, samples: np.ndarray, frame: Frame) -> None:
         raise NotImplementedError
 
-    def _contents(self, frame: Frame, frames: int, samples: int) -> Contents:
-        name = PurePosixPath(frame.name).name if frame.picture and frames == 1 else None
-        bundle = self._bundle
-        return Contents(bundle.name, bundle.model_id, frame.data.size, frames, samples, name=name)
+    def _metadata(
+        self, first: Frame, frames: Optional[int], samples: Optional[int], fps: Optional[float]
+    ) -> Metadata:
+        name = PurePosixPath(first.name).name if first.picture and frames == 1 else None
+        model = self._bundle.name, self._bundle.model_id
+        return describe(Contents(*model, first.data.size, frames, samples, fps, name))
 
     def summary(self) -> Dict[str, Any]:
         """`overhead` is framing's share of the samples; `papr_db` is that of the worst frame."""
@@ -116,56 +113,62 @@ class StreamSink(SampleSink):
 class FolderSink(SampleSink):
     """One recording a picture."""
 
-    def __init__(self, bundle: Bundle, folder: Path, names: List[str]) -> None:
+    def __init__(
+        self, bundle: Bundle, folder: Path, names: List[str], datatype: Optional[str], force: bool
+    ) -> None:
         super().__init__(bundle)
-        self._folder = folder
-        self._claims = Counter(claim.lower() for name in names for claim in (name, _stem(name)))
+        # a.png becomes a.sigmf-meta, unless there is an a.jpg too.
+        uses = Counter(claim.lower() for name in names for claim in (name, _stem(name)))
+        paths = {
+            name: folder / f"{_stem(name) if uses[_stem(name).lower()] <= 1 else name}{META}"
+            for name in names
+        }
+        files = [file for path in paths.values() for file in files_of(path)]
+        with ExitStack() as stack:
+            claim = stack.enter_context(claim_results(files, force)).__getitem__
+            self._writers = {name: RecordingWriter(paths[name], claim, datatype) for name in names}
+            self._claimed = stack.pop_all()
 
     def _put(self, samples: np.ndarray, frame: Frame) -> None:
-        # a.png becomes a.sigmf-meta, unless there is an a.jpg too.
-        stem = _stem(frame.name)
-        path = self._folder / f"{stem if self._claims[stem.lower()] <= 1 else frame.name}{META}"
-        try:
-            write_recording(path, samples, describe(self._contents(frame, 1, len(samples))))
-        except OSError as error:
-            raise _unwritable(path, error) from error
+        self._writers[frame.name].write(samples, PEAK, self._metadata(frame, 1, len(samples), None))
+
+    def close(self) -> None:
+        self._claimed.close()
 
 
 class RecordingSink(SampleSink):
-    """Every frame in one recording, which appears when the sink is closed."""
+    """Every frame in one recording. Use it in a `with` statement, which tells it of an error."""
 
-    def __init__(self, bundle: Bundle, path: Path, fps: Optional[float]) -> None:
+    def __init__(
+        self, bundle: Bundle, writer: RecordingWriter, fps: Optional[float], stop: threading.Event
+    ) -> None:
         super().__init__(bundle)
-        self._path, self._fps, self._commit = path, fps, ExitStack()
-        self._stream: Optional[BinaryIO] = None
+        self._writer, self._fps, self._stop = writer, fps, stop
         self._first: Optional[Frame] = None
+        self._open = ExitStack()
 
     def _put(self, samples: np.ndarray, frame: Frame) -> None:
-        try:
-            with self._commit:  # an error discards the partial file
-                self._stream = self._stream or self._commit.enter_context(
-                    writing_samples(self._path)
-                )
-                self._stream.write(samples.data)
-                kept = self._commit.pop_all()
-        except OSError as error:
-            self._first = None
-            raise _unwritable(self._path, error) from error
-        self._commit, self._first = kept, self._first or frame
+        if self._first is None:
+            self._first = frame
+            self._open.enter_context(self._writing(frame))
+        self._writer.append(samples, PEAK)
 
-    def close(self) -> None:
-        self._commit.close()
-        if self._first:
-            contents = self._contents(self._first, self._frames, self._samples)
-            write_metadata(self._path, describe(contents._replace(fps=self._fps)))
+    @contextmanager
+    def _writing(self, first: Frame) -> Iterator[None]:
+        with self._writer.open():
+            # Without the counts for now, so that what a kill leaves of a live recording opens.
+            self._writer.note(self._metadata(first, None, None, self._fps))
+            yield
+            self._writer.note(self._metadata(first, self._frames, self._samples, self._fps))
+            if self._stop.is_set():
+                self._writer.mark_unfinished()
+
+    def __exit__(self, *error: Any) -> None:
+        self._open.__exit__(*error)
 
 
 def _stem(name: str) -> str:
     return str(PurePosixPath(name).with_suffix(""))
-
-
-def _unwritable(path: Path, error: OSError) -> EdgesrError:
-    return EdgesrError(f"Cannot write {path}: {error.strerror}. Change --out, or free some space.")
 
 
 def open_sample_sink(
@@ -176,9 +179,12 @@ def open_sample_sink(
     fps: Optional[float] = None,
     push: bool = False,
     force: bool = False,
+    datatype: Optional[str] = None,
 ) -> SampleSink:
     """Open a place for samples. `fps` paces a stream, and is noted in a recording."""
     if where.kind is Kind.ZEROMQ:
+        if datatype not in (None, FLOAT):
+            raise EdgesrError(f"--datatype {datatype}: a stream is {FLOAT}. Give a file as --out.")
         return StreamSink(bundle, Transmitter(where.text, push, stop), fps)
     path, origin, is_folder = where.path, Path(source.name), where.is_folder
     is_medium = is_picture(path) or path.suffix.lower() in VIDEO_SUFFIXES
@@ -186,15 +192,14 @@ def open_sample_sink(
         raise EdgesrError(
             f"--out: {bundle.name} sends I/Q samples, which {where.name} cannot take. Give {KINDS}."
         )
-    is_named = not is_folder and (is_bare(path) or path.suffix.lower() in SIGMF_SUFFIXES)
+    is_named = not is_folder and (bare_datatype(path) or path.suffix.lower() in SIGMF_SUFFIXES)
     if isinstance(source, PictureSource) and origin.is_dir() and not is_named:
         names = [picture.relative_to(origin).as_posix() for picture in find_pictures(origin)]
-        return FolderSink(bundle, path, names)
+        return FolderSink(bundle, path, names, datatype, force)
     if is_folder:
         path /= f"{origin.stem if os.path.isfile(source.name) else 'live'}{META}"
-    files = [path] if is_bare(path) else list(pair_of(path))
     if os.path.isfile(source.name):
-        refuse_inputs([origin], files)
-    for file in files if source.live else ():  # what a camera saw cannot be sent again
-        refuse_overwrite(file, force)
-    return RecordingSink(bundle, path, fps or source.fps)
+        refuse_inputs([origin], files_of(path))
+    kind = Recording if source.live else Result  # what a camera saw cannot be sent again
+    writer = RecordingWriter(path, lambda file: kind(file, force), datatype)
+    return RecordingSink(bundle, writer, fps or source.fps, stop)

@@ -2,31 +2,36 @@
 
 from typing import NamedTuple, Optional, Tuple
 
+import cv2
 import numpy as np
 
+from .equaliser import recover
 from .fit import MAX_CLOCK, Fit, Observation, likelihoods, settle
 from .gaps import find_runs
-from .layout import PERIOD, PREAMBLE, Layout
+from .header import Header
+from .layout import PERIOD, PREAMBLE, Layout, lead_of
 from .preamble import Anchor
 from .waveform import Waveform
+
+MOST_ERASED = 0.5
+"""Of a frame that is still decoded."""
 
 _FIRST_REACH = 32768  # symbols from the anchor that the search for clock and carrier covers
 _TONES = 1024
 _LEAST_EVIDENCE = 25  # for a frame without a preamble: chance reaches about 12 in the search
 _SWITCH = 7.0  # log-likelihood that it takes to believe that a loss began or ended
+_SHORTEST_MATCH = np.ones((1, 31), np.uint8)
 _LARGEST = 100  # real value; bounds what a click can do to the decoder, in FP16 too
 
 
 class Reception(NamedTuple):
     """A received frame, and what the channel did to it."""
 
-    size: Tuple[int, int]
-    model: int
-    """The tag of the weights that sent it."""
+    header: Header
     symbols: np.ndarray
-    """complex64, at the encoder's scale; erased ones are exactly 0."""
+    """complex64, at the encoder's scale; in version 1, erased ones are exactly 0."""
     erased: float
-    """Share of the symbols."""
+    """Share of the payload's samples."""
     snr_db: float
     """Mean power of the frame over that of the noise, estimated from the known samples."""
     carrier: float
@@ -40,7 +45,9 @@ class Reception(NamedTuple):
 
 def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Optional[Reception]:
     """Receive the frame that `anchor` belongs to. `rate` is a guess at the clock ratio."""
-    wave = wave.tuned(anchor.carrier)
+    raw = wave = wave.tuned(anchor.carrier)
+    if anchor.echoes:
+        wave = wave.equalised(*anchor.echoes)
     seen = _as_one_run(wave, layout, anchor, rate)
     if anchor.level is None and seen.evidence < _LEAST_EVIDENCE:
         return None
@@ -56,7 +63,7 @@ def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Option
         if split is not None and _covered(layout, split) > _covered(layout, best):
             best = split
         seen = settle(layout, best)
-    return _extract(_snapped(seen)) if len(seen.chosen) else None
+    return _extract(_snapped(seen), raw.tuned(seen.fit.wave.carrier)) if len(seen.chosen) else None
 
 
 def _as_one_run(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Observation:
@@ -68,7 +75,7 @@ def _as_one_run(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> 
     pivot, time = origin + PREAMBLE / 2, anchor.time + PREAMBLE / 2
     arms, sent = layout.known[near] - pivot, layout.values[near]
     times = time + rate * arms
-    _, carrier, strength = _best_tone(wave.probe(times)[0][None], arms, sent)
+    _, carrier, strength = _best_tone(wave.probe(times)[None], arms, sent)
     arrived = np.sum(np.abs(sent[~wave.is_blank(times)]) ** 2)
     if anchor.level is None or strength < 0.85 * arrived * anchor.level[0] ** 0.5:
         rate, carrier = _search_clock(wave, time, arms, sent)
@@ -124,7 +131,11 @@ def _presence(seen: Observation, level: Tuple[float, float]) -> np.ndarray:
     for lead in reversed(leads):
         state = lead > -_SWITCH if state else lead > _SWITCH
         states.append(state)
-    return np.array(states[::-1])
+    present = np.array(states[::-1], np.uint8)
+    # A few symbols of a preamble can match those of another, which a deletion has brought there.
+    for part in present[:PREAMBLE], present[-PREAMBLE:]:
+        part[:] = cv2.morphologyEx(part[None], cv2.MORPH_OPEN, _SHORTEST_MATCH)[0]
+    return present > 0
 
 
 def _spans(layout: Layout, fit: Fit) -> np.ndarray:
@@ -160,32 +171,43 @@ def _snapped(seen: Observation) -> Observation:
     return whole if whole.noise <= seen.noise * chance and whole.power > 0.98 * seen.power else seen
 
 
-def _extract(seen: Observation) -> Reception:
+def _gains(seen: Observation) -> np.ndarray:
+    """The gain at each place of the frame, from the known samples of its run on either side."""
+    known = seen.layout.known
+    after = np.searchsorted(seen.chosen, np.arange(len(known)))
+    sides = np.clip([after - 1, after], 0, len(seen.chosen) - 1)
+    own = seen.runs[sides] == seen.fit.runs
+    gains = (seen.gains[sides] * own).sum(0) / np.maximum(own.sum(0), 1)
+    return np.repeat(gains.astype(np.complex64), np.diff(known, prepend=-1))
+
+
+def _extract(seen: Observation, wave: Waveform) -> Reception:
     layout, fit = seen.layout, seen.fit
     spans = _spans(layout, fit).tolist()
     samples = np.zeros(layout.length, np.complex64)
     for run, first, last in spans:
         time = float(fit.offsets[run] + fit.rate * first)
-        samples[first:last] = fit.wave.resample(time, fit.rate, last - first)
-    # Block b lies between known samples PREAMBLE + b - 1 and PREAMBLE + b.
-    after = np.searchsorted(seen.chosen, PREAMBLE + np.arange(layout.blocks + 1))
-    sides = np.clip([after - 1, after], 0, len(seen.chosen) - 1)
-    own = seen.runs[sides] == fit.runs[PREAMBLE : PREAMBLE + layout.blocks + 1]
-    gains = (seen.gains[sides] * own).sum(0) / np.maximum(own.sum(0), 1)
-    # Where the gain dips, the samples are mostly noise: they fade out and are not amplified.
-    factors = gains.conj() / np.maximum(np.abs(gains) ** 2, 0.5 * seen.power)
-    noise = np.mean(np.abs(samples[layout.known[seen.chosen]] - seen.gains * seen.sent) ** 2)
-    symbols = layout.extract(samples, factors.astype(np.complex64))
+        samples[first:last] = wave.resample(time, fit.rate, last - first)
+    scale = np.float32(seen.power**-0.5)
+    gains = _gains(seen) * scale * (samples != 0)
+    erased = 1 - np.count_nonzero(layout.payload(gains)) / layout.count
+    misses = samples[layout.known[seen.chosen]] - seen.gains * seen.sent
+    noise = float(np.mean(np.abs(misses) ** 2)) / seen.power
+    samples *= scale
+    if layout.header.version == 1 or erased > MOST_ERASED:
+        # Where the gain dips, the samples are mostly noise: they fade out and are not amplified.
+        symbols = layout.payload(samples * gains.conj() / np.maximum(np.abs(gains) ** 2, 0.5))
+    else:
+        symbols, noise = recover(layout, samples, gains, noise)
     parts = symbols.view(np.float32)
     np.clip(parts, -_LARGEST, _LARGEST, out=parts)
     return Reception(
-        size=(layout.header.width, layout.header.height),
-        model=layout.header.model,
+        header=layout.header,
         symbols=symbols,
-        erased=float(np.count_nonzero(symbols == 0) / layout.count),
-        snr_db=float(-10 * np.log10(noise / (seen.power * layout.power) + 1e-10)),
+        erased=float(erased),
+        snr_db=float(-10 * np.log10(noise / layout.power + 1e-10)),
         carrier=float(fit.wave.carrier),
         clock_ppm=(fit.rate - 1) * 1e6,
-        start=float(fit.offsets[spans[0][0]]),
+        start=float(fit.offsets[spans[0][0]] - fit.rate * lead_of(layout.header)),
         end=float(fit.offsets[spans[-1][0]] + fit.rate * spans[-1][2]),
     )

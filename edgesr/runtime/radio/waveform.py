@@ -8,12 +8,16 @@ from functools import lru_cache
 from typing import Optional, Tuple
 
 import numpy as np
-from cv2 import DFT_INVERSE, DFT_SCALE, dft, getOptimalDFTSize
+from cv2 import getOptimalDFTSize
 from numpy.lib.stride_tricks import as_strided
 
-_PHASES = 512
+from .filtering import fft, filtered, ifft, response_of
+
+_PHASE_BITS = 9
+_PHASES = 2**_PHASE_BITS
 _MARGIN = 64  # zeros on either side, wider than any filter
-_CHUNK = 8192  # keeps the gathered windows in the cache
+_CHUNK = 8192  # keeps the work in the cache
+_LEAST_NOISE = 0.02  # keeps an equaliser short
 
 
 def phasor(cycles: np.ndarray) -> np.ndarray:
@@ -36,31 +40,22 @@ def _filters(taps: int, band: float) -> Tuple[np.ndarray, np.ndarray]:
     return values.astype(np.complex64, "C"), slopes.astype(np.complex64, "C")
 
 
-def _windows(samples: np.ndarray, places: np.ndarray, taps: int) -> Tuple[np.ndarray, ...]:
-    """The samples around each fractional place, where they begin, and the filter phase."""
-    whole, phase = np.divmod(np.rint(places * _PHASES).astype(np.intp), _PHASES)
-    first = np.clip(whole - (taps // 2 - 1), 0, len(samples) - taps)
-    rows = as_strided(samples, (len(samples) - taps + 1, taps), samples.strides * 2)
-    return rows[first], first, phase
+def _locate(places: np.ndarray, taps: int) -> Tuple[np.ndarray, np.ndarray]:
+    """Where the filter for each fractional place begins, and its phase."""
+    steps = np.rint(places * _PHASES).astype(np.intp)
+    return (steps >> _PHASE_BITS) - (taps // 2 - 1), steps & (_PHASES - 1)
 
 
 def _apply(windows: np.ndarray, filters: np.ndarray, phase: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", windows, filters.take(phase, 0))
 
 
-def _fft(samples: np.ndarray, flags: int = 0) -> np.ndarray:
-    # OpenCV's stays in single precision, which numpy's does only from 2.0.
-    return dft(samples.view(np.float32).reshape(1, -1, 2), flags=flags).ravel().view(np.complex64)
-
-
 def _doubled(samples: np.ndarray) -> np.ndarray:
     """Twice the rate, exactly: no short filter does that for a signal that fills its band."""
     size = 2 * getOptimalDFTSize((len(samples) + 1) // 2)
-    padded = np.zeros(size, np.complex64)
-    padded[: len(samples)] = samples
-    spectrum = _fft(padded) * _ramp(0, size, 0.5 / size)
+    spectrum = fft(samples, size) * _ramp(0, size, 0.5 / size)
     spectrum[size // 2 :] *= -1
-    return np.stack([padded, _fft(spectrum, DFT_INVERSE | DFT_SCALE)], 1).ravel()
+    return np.stack([samples, ifft(spectrum)[: len(samples)]], 1).ravel()
 
 
 class Waveform:
@@ -79,20 +74,33 @@ class Waveform:
         other.carrier, other._fine = carrier, None
         return other
 
+    def equalised(self, taps: np.ndarray, noise: float) -> "Waveform":
+        """The same samples with these echoes taken out, as far as noise of this power allows."""
+        response = response_of(taps * _ramp(-(len(taps) // 2), len(taps), self.carrier), self.sps)
+        powers = np.abs(response) ** 2
+        scales = 1 / (powers + np.float32(max(noise, _LEAST_NOISE * float(powers.mean()))))
+        other = self.tuned(self.carrier)
+        scales /= np.mean(scales * powers)
+        other._samples = filtered(self._samples, response.conj() * scales)
+        other._samples[self._samples == 0] = 0
+        return other
+
     def is_blank(self, times: np.ndarray) -> np.ndarray:
         """Whether the nearest sample is missing or exactly zero, as a filled-in loss is."""
         return self._samples.take(np.rint(self._places(times)).astype(np.intp), mode="clip") == 0
 
-    def probe(self, times: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-        """Values at a few times, and their slopes per symbol. Good enough for estimating."""
+    def probe(self, times: np.ndarray, slopes: bool = False) -> np.ndarray:
+        """Values at a few times, good enough for estimating. `slopes` adds a row of those."""
         taps, band = (24, 0.48) if self.sps == 1 else (8, 0.34)
-        values, slopes = _filters(taps, band)
-        windows, first, phase = _windows(self._samples, self._places(times), taps)
+        first, phase = _locate(self._places(times), taps)
+        last, strides = len(self._samples) - taps, self._samples.strides * 2
+        windows = as_strided(self._samples, (last + 1, taps), strides)[np.clip(first, 0, last)]
         windows *= phasor(-self.carrier / self.sps * np.arange(taps))
-        turn = phasor(-self.carrier / self.sps * first)
-        return _apply(windows, values, phase) * turn, _apply(
-            windows, slopes, phase
-        ) * turn * self.sps
+        filters = _filters(taps, band)
+        values = _apply(windows, filters[0], phase)
+        if slopes:
+            values = np.stack([values, _apply(windows, filters[1], phase) * self.sps])
+        return values * phasor(-self.carrier / self.sps * first)
 
     def resample(self, start: float, step: float, count: int) -> np.ndarray:
         """Values at `count` evenly spaced times. Blank samples stay exactly zero."""
@@ -103,13 +111,14 @@ class Waveform:
             level = self._samples * _ramp(0, len(self._samples), -self.carrier / self.sps)
             self._fine = _doubled(level) if self.sps == 1 else level
         factor, taps, band = (2, 6, 0.25) if self.sps == 1 else (1, 8, 0.34)
-        result = np.empty(count, np.complex64)
+        result = np.zeros(count, np.complex64)
         for index in range(0, count, _CHUNK):
             times = start + step * np.arange(index, min(index + _CHUNK, count))
-            windows, _, phase = _windows(self._fine, self._places(times) * factor, taps)
-            values = _apply(windows, _filters(taps, band)[0], phase)
+            first, phase = _locate(self._places(times) * factor, taps)
+            values = result[index : index + _CHUNK]
+            for tap, weights in enumerate(_filters(taps, band)[0].T):
+                values += self._fine[tap:].take(first, mode="clip") * weights.take(phase)
             values[self.is_blank(times)] = 0
-            result[index : index + _CHUNK] = values
         return result
 
     def _copy(self, place: int, count: int) -> np.ndarray:

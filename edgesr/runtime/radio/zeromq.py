@@ -12,10 +12,10 @@ from typing import Any, Callable, Dict, Optional
 import numpy as np
 
 from ..common.errors import EdgesrError
-from .recording import SAMPLE
 
 log = logging.getLogger(__name__)
 
+SAMPLE = np.dtype("<c8")
 MESSAGE_SAMPLES = 8192
 MAX_MESSAGE_BYTES = 64 * 2**20
 POLL_MS = 100

@@ -2,10 +2,9 @@
 
 import logging
 from contextlib import ExitStack
-from functools import partial
 from typing import Optional
 
-from ..bundle import Bundle, Locate
+from ..bundle import Locate
 from ..common.errors import EdgesrError
 from ..inference.codec import Codec
 from ..inference.restorer import Restorer
@@ -42,19 +41,20 @@ def receive(
         hint = " `run` and `serve` take the picture link." if origin.kind is Kind.UDP else ""
         raise EdgesrError(
             f"Cannot receive from {origin.name}. Give a SigMF recording, a folder of them, "
-            f"a .cf32 file, or ZeroMQ's tcp://HOST:PORT.{hint}"
+            f"bare samples such as NAME.cf32, or ZeroMQ's tcp://HOST:PORT.{hint}"
         )
     with ExitStack() as stack:
         codec = Codec(locate(model, None), backend, threads)
-        decoders = stack.enter_context(Decoders(codec, partial(_earlier, locate, model)))
+        decoders = stack.enter_context(Decoders(codec, lambda tag: locate(f"{model}-{tag}", None)))
         runs_on, enlarge = codec.open("decoder").description, None
         if upscale:
             restorer = Restorer(locate(upscale, None), backend, threads)
             enlarge = restoring(stack.enter_context(restorer))
 
         def work(frame: Frame) -> Frame:
-            sender = decoders.for_tag(frame.data.model) or codec
-            frame = frame._replace(data=sender.decode(frame.data.symbols, frame.data.size))
+            header, symbols = frame.data.header, frame.data.symbols
+            sender = decoders.for_header(header, origin.name)
+            frame = frame._replace(data=sender.decode(symbols, header.size))
             return enlarge(frame) if enlarge else frame
 
         opened: SampleSource
@@ -73,11 +73,3 @@ def receive(
         log.info("Decoding with %s on %s.", codec.bundle.name, runs_on)
         report, _ = stream(opened, work, lambda _: open_sink(destination, opened), frames)
     return {"model": codec.bundle.name, "backend": runs_on, **report, **opened.summary()}
-
-
-def _earlier(locate: Locate, model: str, tag: int) -> Optional[Bundle]:
-    """A shipped codec's earlier weights stay beside it as NAME-TAG, for their recordings."""
-    try:
-        return locate(f"{model}-{tag:04x}", None)
-    except EdgesrError:
-        return None

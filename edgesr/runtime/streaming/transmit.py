@@ -25,15 +25,17 @@ def transmit(
     backend: str,
     threads: Optional[int],
     force: bool,
+    datatype: Optional[str] = None,
 ) -> Report:
     with Codec(bundle, backend, threads) as codec:
         runs_on = codec.open("encoder").description
         with open_source(origin, size, bundle.size) as opened:
             log.info("Encoding with %s on %s.", bundle.name, runs_on)
+            options = fps, push, force, datatype
             report, sink = stream(
                 opened,
                 encoding(codec),
-                lambda stop: open_sample_sink(destination, opened, bundle, stop, fps, push, force),
+                lambda stop: open_sample_sink(destination, opened, bundle, stop, *options),
                 frames,
             )
     return {"model": bundle.name, "backend": runs_on, **report, **sink.summary()}

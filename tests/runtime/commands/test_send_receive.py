@@ -90,7 +90,7 @@ def test_altered_bare_samples_decode_and_both_reports_match_the_samples(tmp_path
     got = succeeds("receive", model, bare, "--out", out, "--upscale", upscaler)
     assert got["snr_db"] == pytest.approx(30, abs=1)
     assert got["carrier"] == pytest.approx(-0.02, abs=1e-5)
-    assert psnr(read_bgr(out), enlarged(PICTURE)) > 39  # the channel allows 40.4
+    assert psnr(read_bgr(out), enlarged(PICTURE)) > 35.5  # noise and peak limit allow 36
 
 
 def test_a_video_keeps_its_frames_and_rate_and_a_cut_one_keeps_its_start(tmp_path, model):
@@ -128,6 +128,35 @@ def test_a_full_disk_leaves_the_earlier_recording_whole(tmp_path, model, picture
 
     assert "Cannot write" in fails("send", model, video, "--out", air, preexec_fn=limit)
     assert {path: path.read_bytes() for path in air.parent.iterdir()} == before
+
+
+def test_the_same_job_runs_again_but_other_files_need_force(tmp_path, model, picture):
+    air = tmp_path / "air.sigmf-meta"
+    for _ in range(2):
+        succeeds("send", model, picture, "--out", air)
+    air.with_suffix(".sigmf-data").write_bytes(b"a capture")
+    (tmp_path / "in").mkdir()
+    picture.rename(tmp_path / "in" / "air.png")
+    for source, out in (tmp_path / "in" / "air.png", air), (tmp_path / "in", tmp_path):
+        assert "--force" in fails("send", model, source, "--out", out)
+        assert air.with_suffix(".sigmf-data").read_bytes() == b"a capture"
+    succeeds("send", model, tmp_path / "in", "--out", tmp_path, "--force")
+
+
+def test_a_live_recording_outlasts_a_full_disk_and_a_kill(tmp_path, model):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    full, killed = tmp_path / "full.sigmf-meta", tmp_path / "killed.partial.sigmf-data"
+    with rtsp_camera(tmp_path, free_port()) as camera:
+        message = fails("send", model, camera, "--out", full, preexec_fn=limit)
+        send = command_line("send", model, camera, "--out", tmp_path / "killed")
+        with background(send, tmp_path / "log") as sender:
+            wait_until(lambda: killed.exists() and killed.stat().st_size > 200_000, "frames")
+            sender.kill()
+    assert message.count("recorded so far") == 1 and "full.sigmf-data" in message
+    for name, recording in ("a", full), ("b", killed):
+        assert succeeds("receive", model, recording, "--out", tmp_path / name)["frames"] >= 3
 
 
 def test_wrong_pairings_and_empty_air_are_explained(tmp_path, model, picture):

@@ -1,5 +1,7 @@
 """A radio channel in plain numpy, sharing no code with the receiver."""
 
+import math
+
 import numpy as np
 
 from edgesr.runtime.radio.header import Header, model_tag
@@ -7,6 +9,8 @@ from edgesr.runtime.radio.layout import Layout
 from edgesr.runtime.radio.reader import FrameReader
 
 MODEL_ID = "c0de0123456789ab"
+# The error of cutting a Gaussian signal at twice its RMS, once its gain is made up for (Bussgang).
+CLIPPING = (1 - math.exp(-4)) / (1 - math.exp(-4) + math.pi**0.5 * math.erfc(2)) ** 2 - 1
 
 
 def count_of(size):
@@ -24,7 +28,29 @@ def transmit(random, size=(320, 180), model_id=MODEL_ID, **fields):
     symbols = gaussian(random, count) * np.repeat(np.arange(1, 33) ** -0.6, count // 32)
     symbols[: count // 32] += 1
     symbols = (symbols / np.sqrt(np.mean(np.abs(symbols) ** 2))).astype(np.complex64)
-    return symbols, Layout(Header(*size, model_tag(model_id), **fields), count).build(symbols)
+    layout = Layout(Header(*size, model_tag(model_id), **fields), count)
+    if layout.header.version == 1:  # as edgesr used to send
+        return symbols, layout.frame(symbols) * layout.power**-0.5
+    return symbols, layout.build(symbols)
+
+
+def random_taps(random, sizes):
+    """`sizes` maps each path's delay to its size. Phases are random, and the total power is 1."""
+    taps = np.zeros(max(sizes) + 1, complex)
+    taps[list(sizes)] = list(sizes.values()) * np.exp(2j * np.pi * random.random(len(sizes)))
+    return taps / np.linalg.norm(taps)
+
+
+def possible_db(snr_db, version=2, taps=(1,), lost=0.0):
+    """The symbols' SNR behind an ideal linear equaliser that is told the channel.
+
+    In version 1 it is of the symbols that arrived. In version 2 a loss is noise to them all.
+    """
+    if version == 1:
+        return snr_db
+    snrs = np.abs(np.fft.fft(taps, 1024)) ** 2 * 10 ** (snr_db / 10)
+    kept = (1 - lost) * np.mean(snrs / (1 + snrs))
+    return -10 * np.log10((1 - kept) / kept + CLIPPING)
 
 
 def resample(samples, delay=0.0, ppm=0.0, sps=1, rolloff=0.0):
@@ -48,8 +74,12 @@ def disturb(random, samples, snr_db=None, carrier=0.0, gain=1.0):
     return (samples * gain * turn).astype(np.complex64)
 
 
+def new_reader(**options):
+    return FrameReader(lambda header: count_of(header.size), **options)
+
+
 def read_all(samples, piece=None, **options):
-    reader = FrameReader(MODEL_ID, count_of, **options)
+    reader = new_reader(**options)
     piece = piece or max(len(samples), 1)
     frames = []
     for start in range(0, len(samples), piece):

@@ -7,7 +7,9 @@ from edgesr.runtime.radio.header import SYMBOLS, Header, decode_header, encode_h
 from tests.runtime.radio.air import gaussian
 
 sides = st.integers(1, MAX_SIDE)
-headers = st.builds(Header, sides, sides, st.integers(0, 0xFFFF), st.integers(1, 4))
+headers = st.builds(
+    Header, sides, sides, st.integers(0, 0xFFFF), st.integers(1, 4), st.integers(0, 3)
+)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

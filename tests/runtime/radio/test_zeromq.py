@@ -77,4 +77,4 @@ def test_a_viewer_that_falls_behind_gets_the_newest_frame(address, peer, codec):
         for width in 10, 20, 30:
             peer.send(transmit(np.random.default_rng(0), (width, 50))[1])
         wait_until(lambda: source.dropped == 2, "two dropped frames")
-        assert source.read().data.size == (30, 50)
+        assert source.read().data.header.size == (30, 50)
