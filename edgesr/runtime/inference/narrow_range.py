@@ -23,7 +23,7 @@ CONTRAST = 0.1
 # Bicubic is hard to beat on blur and on noise, so the model's detail fades in between these.
 SHARPNESS = (0.08, 0.2)
 """The share of the fine detail's energy that is in its finest part."""
-OVER_NOISE = (4.0, 12.0)
+OVER_NOISE = (8.0, 24.0)
 """That energy, against the least that is found nearby."""
 MOST_DETAIL = 0.7
 

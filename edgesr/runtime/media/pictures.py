@@ -36,10 +36,11 @@ _UNREADABLE = (
 """Pictures all the same, so they are found, and then refused by name."""
 _MAGIC = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|.{8}WEBP|.{4}ftyp(avi|hei)", re.S)
 _LONGEST_SIDE = {".webp": 16383, ".avif": 32768, ".gif": 65535, **dict.fromkeys(_JPEG, 65500)}
-# The first two are OpenCV's defaults.
+# The first three are OpenCV's defaults.
 _PILLOW_OPTIONS: Dict[str, Dict[str, Any]] = {
     ".jpg": {"quality": 95},
     ".webp": {"lossless": True},
+    ".tif": {"compression": "tiff_lzw"},
     ".avif": {"quality": 90, "subsampling": "4:4:4", "speed": 8},
 }
 _PNG_HEADER_BYTES = 33
@@ -149,9 +150,11 @@ def encode_picture(pixels: np.ndarray, name: str, profile: Optional[bytes] = Non
         pixels = to_8_bits(pixels)
     if suffix not in _HOLD_ALPHA and pixels.shape[2:] == (4,):
         pixels = on_white(pixels)
-    suffix = ".jpg" if suffix in _JPEG else suffix
+    suffix = ".jpg" if suffix in _JPEG else suffix.replace(".tiff", ".tif")
     icc = None if profile and profile.startswith(GAMMA_CHUNK) else profile
-    if suffix in (".gif", ".avif") or (icc and suffix != ".png" and pixels.dtype == np.uint8):
+    # OpenCV writes no profile, and does not say that a TIFF's fourth channel is alpha.
+    needs_tags = (icc and suffix != ".png") or (suffix == ".tif" and pixels.shape[2:] == (4,))
+    if suffix in (".gif", ".avif") or (needs_tags and pixels.dtype == np.uint8):
         if suffix not in registered_formats():
             raise EdgesrError(f"{name}: this Pillow cannot write {suffix}. Use .png.")
         return _encode_with_pillow(pixels, suffix, icc)
