@@ -44,8 +44,11 @@ def read_mark(stream: BinaryIO, bgr: np.ndarray) -> Optional[np.ndarray]:
         return None
     stream.seek(start + footer - length)
     height, width = bgr.shape[:2]
+    inflater = zlib.decompressobj()
     try:
-        bits = zlib.decompressobj().decompress(stream.read(length), height * width // 8 + 1)
+        bits = inflater.decompress(stream.read(length), height * width // 8 + 2)
+        if not inflater.eof:  # only then has zlib checked them
+            return None
         return np.unpackbits(np.frombuffer(bits, np.uint8))[: height * width].reshape(height, width)
     except (zlib.error, ValueError):
         return None
