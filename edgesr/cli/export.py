@@ -14,7 +14,15 @@ def export(
     model: str = typer.Argument(..., metavar="MODEL", help="A name or a .safetensors file."),
     size: str | None = SIZE,
     out: Path = typer.Option(..., "--out", metavar="BUNDLE", help="The folder to write."),
-    trt: bool = typer.Option(False, "--trt", help="Also build FP16 engines on this machine."),
+    trt: bool = typer.Option(False, "--trt", help="Also build engines on this machine."),
+    target: str | None = typer.Option(
+        None, "--target", metavar="BOARD", help="The board whose TensorRT must take the model."
+    ),
+    int8: bool = typer.Option(False, "--int8", help="Add INT8, for CPUs and boards that have it."),
+    data: Path | None = typer.Option(
+        None, "--data", metavar="DIR", help="Photos to calibrate INT8 on. Default: built-in ones."
+    ),
+    fp32: bool = typer.Option(False, "--fp32", help="Leave FP16 out, if the model cannot bear it."),
     picture_only: bool = typer.Option(
         False, "--picture-only", help="Leave out the mask of lost pixels, as DeepStream needs."
     ),
@@ -25,11 +33,21 @@ def export(
     as_json: bool = JSON,
 ) -> None:
     """Write a checked bundle to copy to the device."""
-    report = edgesr.export_model(model, out, optional_size(size), trt, force, picture_only, lost)
+    options = optional_size(size), trt, force, picture_only, lost
+    report = edgesr.export_model(
+        model, out, *options, target=target, int8=int8, data=data, fp32=fp32
+    )
+    half = "" if fp32 else f"; FP16 costs at most {report['fp16_cost_db']:.3f} dB"
     lines = [
-        "Wrote {} for {}x{} inputs, within TensorRT 8.2's rules.".format(out, *report["size"]),
-        f"ONNX Runtime matches torch to {report['torch_disagreement']:.1e}; "
-        f"FP16 costs at most {report['fp16_cost_db']:.3f} dB.",
+        "Wrote {} for {}x{} inputs, within TensorRT {}'s rules.".format(
+            out, *report["size"], report["tensorrt"]
+        ),
+        f"ONNX Runtime matches torch to {report['torch_disagreement']:.1e}{half}.",
+        *(
+            f"INT8 for {'TensorRT' if form == 'INT8' else 'CPUs'} does {found['share']:.0%} of the "
+            f"work, and costs at most {found['cost_db']:.3f} dB."
+            for form, found in report["int8"].items()
+        ),
         *(engine["summary"] for engine in report["engines"]),
     ]
     show(report, lines, as_json)

@@ -10,8 +10,10 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
+from edgesr.runtime.backends.ort import usable_cores
 from edgesr.runtime.bundle import Graph, Port
 from edgesr.runtime.common.files import sha256_of
+from edgesr.runtime.common.limits import check_tensor
 from edgesr.runtime.common.sizes import Size
 
 OPSET, IR_VERSION = 13, 7
@@ -40,9 +42,16 @@ class Cost(NamedTuple):
     layers: int = 0
 
 
-def open_session(graph: onnx.ModelProto, optimise: bool = True) -> ort.InferenceSession:
+def _options() -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = usable_cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def open_session(graph: onnx.ModelProto, optimise: bool = True) -> ort.InferenceSession:
+    options = _options()
     options.enable_cpu_mem_arena = False
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -71,8 +80,8 @@ def _fix_size(dynamic: onnx.ModelProto, inputs: tuple[Port, ...]) -> onnx.ModelP
     del model.graph.value_info[:]
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
+    _infer_shapes(model)  # Before folding constants, which allocates them.
+    options = _options()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder) / "fixed.onnx")
@@ -81,7 +90,21 @@ def _fix_size(dynamic: onnx.ModelProto, inputs: tuple[Port, ...]) -> onnx.ModelP
     del fixed.opset_import[:], fixed.graph.value_info[:]
     fixed.opset_import.extend(dynamic.opset_import)
     fixed.ir_version = dynamic.ir_version
-    return _drop_idle_nodes(onnx.shape_inference.infer_shapes(fixed, data_prop=True))
+    names: set[str] = {""}
+    for index, node in enumerate(fixed.graph.node):
+        while node.input and not node.input[-1]:  # TensorRT before 8.5 takes it for a null pointer.
+            del node.input[-1]
+        if node.name in names:  # Layers are told apart by name when they keep their precision.
+            node.name = f"{node.name}/{node.op_type}_{index}"
+        names.add(node.name)
+    return _drop_idle_nodes(_infer_shapes(fixed))
+
+
+def _infer_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for name, shape in shapes_of(inferred).items():
+        check_tensor(shape, f"{name}, inside the model")
+    return inferred
 
 
 def _drop_idle_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -142,10 +165,34 @@ def shapes_of(model: onnx.ModelProto) -> dict[str, Shape]:
     return shapes | {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
 
 
+def types_of(model: onnx.ModelProto) -> dict[str, int]:
+    graph = model.graph
+    ports = (*graph.input, *graph.value_info, *graph.output)
+    types = {port.name: port.type.tensor_type.elem_type for port in ports}
+    return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
+
+
+def with_nodes(
+    model: onnx.ModelProto,
+    nodes: list[onnx.NodeProto],
+    constants: dict[str, onnx.TensorProto] | None = None,
+) -> onnx.ModelProto:
+    """A copy with these nodes in place of its own, and those of `constants` that they use."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    del copy.graph.node[:], copy.graph.value_info[:]
+    copy.graph.node.extend(nodes)
+    if constants is not None:
+        used = {name for node in nodes for name in node.input}
+        del copy.graph.initializer[:]
+        copy.graph.initializer.extend(tensor for name, tensor in constants.items() if name in used)
+    return copy
+
+
 def count_weights(model: onnx.ModelProto) -> int:
     """Float or quantised, without the scales and zero points that come with the latter."""
     types = onnx.TensorProto
-    kinds = {types.FLOAT, types.FLOAT16, types.INT8, types.UINT8, types.INT32}
+    kinds = {types.FLOAT, types.FLOAT16, types.BFLOAT16, types.INT8, types.UINT8, types.INT32}
     settings = {
         name
         for node in model.graph.node
@@ -154,10 +201,15 @@ def count_weights(model: onnx.ModelProto) -> int:
         or (node.op_type.startswith("QLinear") and index not in (0, 3, 8))
         or (node.op_type.endswith("Integer") and index > 1)
     }
+    constants = {tensor.name: tensor for tensor in model.graph.initializer} | {
+        node.output[0]: node.attribute[0].t
+        for node in model.graph.node
+        if node.op_type == "Constant"
+    }
     return sum(
         math.prod(tensor.dims)
-        for tensor in model.graph.initializer
-        if tensor.data_type in kinds and tensor.name not in settings
+        for name, tensor in constants.items()
+        if tensor.data_type in kinds and name not in settings
     )
 
 

@@ -4,27 +4,49 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edgesr.export.graphs import open_session
+from edgesr.export.graphs import WEIGHTS_AT, open_session, types_of, with_nodes
+from edgesr.export.ranges import Range
 
-SENSITIVE_OPS = ("GlobalAveragePool", "ReduceMean")
-"""Long sums overflow FP16."""
+SENSITIVE_OPS = ("GlobalAveragePool", "ReduceMean", "ReduceL2", "ReduceSumSquare", "Pow", "Sqrt")
+"""Long sums and squares overflow FP16."""
+OWN_TYPE_OPS = ("Cast", "Range", "QuantizeLinear", "DequantizeLinear", "RandomUniformLike")
+"""Their float output does not follow their input's type, or cannot be FP16."""
+FP16_PEAK = 2**15
+"""Half of the most that FP16 holds, since other pictures may drive a layer higher."""
 
 
 def sensitive_nodes(model: onnx.ModelProto, scopes: tuple[str, ...] = ()) -> list[str]:
     """The nodes that must stay FP32. `scopes` names submodules that must, as a whole."""
-    return [
+    nodes, types = model.graph.node, types_of(model)
+    # Around a normalisation's root, the small term under it vanishes in FP16.
+    rooted = {name for n in nodes if n.op_type == "Sqrt" for name in (*n.input, *n.output)}
+    pinned = {
         node.name
-        for node in model.graph.node
-        if node.op_type in SENSITIVE_OPS or any(f"/{scope}/" in node.name for scope in scopes)
-    ]
+        for node in nodes
+        if node.op_type in SENSITIVE_OPS
+        or any(f"/{scope}/" in node.name for scope in scopes)
+        or (node.op_type not in WEIGHTS_AT and rooted.intersection([*node.input, *node.output]))
+    }
+    # FP16 cannot count past 2048, so whatever computes an index stays FP32, back to the layers.
+    counting: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type == "Cast" and types.get(node.output[0]) in (
+            TensorProto.INT32,
+            TensorProto.INT64,
+        ):
+            counting.add(node.input[0])
+        elif node.op_type not in WEIGHTS_AT and counting.intersection(node.output):
+            pinned.add(node.name)
+            counting.update(node.input)
+    return [node.name for node in nodes if node.name in pinned]
 
 
-def _with_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    del copy.graph.node[:], copy.graph.value_info[:]
-    copy.graph.node.extend(nodes)
-    return copy
+def overflowing_nodes(model: onnx.ModelProto, ranges: dict[str, Range]) -> list[str]:
+    """The nodes that read or write a value too large for FP16."""
+    large = {name for name, seen in ranges.items() if not seen.peak < FP16_PEAK}
+    floats = (t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT)
+    large |= {t.name for t in floats if (np.abs(numpy_helper.to_array(t)) > FP16_PEAK).any()}
+    return [n.name for n in model.graph.node if large.intersection([*n.input, *n.output])]
 
 
 def _rewired(node: onnx.NodeProto, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
@@ -44,7 +66,7 @@ def to_mixed_precision(model: onnx.ModelProto, fp32_nodes: list[str]) -> onnx.Mo
     ONNX Runtime's converter clamps weights that overflow, which hides them from the checks, and
     casts down and up again between two FP32 nodes, where a square then overflows.
     """
-    graph, nodes = model.graph, []
+    graph, nodes, types = model.graph, [], types_of(model)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     # Each float tensor's name in each type that it exists in so far.
     floats = [name for name, tensor in constants.items() if tensor.data_type == TensorProto.FLOAT]
@@ -67,19 +89,18 @@ def to_mixed_precision(model: onnx.ModelProto, fp32_nodes: list[str]) -> onnx.Mo
         return forms[name][to]
 
     for node in graph.node:
-        to = TensorProto.FLOAT if node.name in fp32_nodes else TensorProto.FLOAT16
+        stays = (
+            node.name in fp32_nodes or node.op_type in OWN_TYPE_OPS or not forms.keys() & node.input
+        )
+        to = TensorProto.FLOAT if stays else TensorProto.FLOAT16
         data = 1 if node.op_type == "Resize" else len(node.input)  # scales are always FP32
         inputs = [typed(name, to) for name in node.input[:data]] + list(node.input[data:])
-        outputs = [name if to == TensorProto.FLOAT else f"{name}/half" for name in node.output]
-        forms |= {name: {to: output} for name, output in zip(node.output, outputs, strict=True)}
-        nodes.append(_rewired(node, inputs, outputs))
+        results = [name for name in node.output if types.get(name) == TensorProto.FLOAT]
+        forms |= {name: {to: name if stays else f"{name}/half"} for name in results}
+        nodes.append(_rewired(node, inputs, [typed(name, to) for name in node.output]))
     for port in graph.output:
         typed(port.name, TensorProto.FLOAT)
-    mixed = _with_nodes(model, nodes)
-    used = {name for node in nodes for name in node.input}
-    del mixed.graph.initializer[:]
-    mixed.graph.initializer.extend(tensor for name, tensor in constants.items() if name in used)
-    return onnx.shape_inference.infer_shapes(mixed, strict_mode=True)
+    return onnx.shape_inference.infer_shapes(with_nodes(model, nodes, constants), strict_mode=True)
 
 
 class HalfRunner:
@@ -119,7 +140,7 @@ class HalfRunner:
                 nodes += [_cast(f"{name}/exact", name, TensorProto.FLOAT16) for name in rounded]
             for name in rounded:
                 widen(name)
-        model = _with_nodes(mixed, nodes)
+        model = with_nodes(mixed, nodes)
         model.graph.output.extend(
             helper.make_tensor_value_info(f"{name}/sum", TensorProto.FLOAT, [])
             for name in self.watched

@@ -1,8 +1,13 @@
-"""What the ONNX parser of TensorRT 8.2, the newest that a Jetson Nano runs, can take."""
+"""What TensorRT's ONNX parser can take: in 8.2, the newest that a Jetson Nano runs, and in 10."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from edgesr.export.graphs import IR_VERSION, OPSET, shapes_of
+from edgesr.runtime.bundle import OLDEST_TENSORRT
 
 # As listed in docs/operators.md of onnx-tensorrt 8.2-GA.
 _OPERATORS = """
@@ -19,7 +24,15 @@ ScatterND Selu Shape Sigmoid Sign Sin Sinh Size Slice Softmax Softplus Softsign 
 Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRelu Tile TopK Transpose Unsqueeze Upsample Where
 """
 OPERATORS = frozenset(_OPERATORS.split())
-# Operators that need constants for all inputs but the first.
+# As listed there in 10.1-GA.
+_NEWER_OPERATORS = """
+CastLike DeformConv Gelu GridSample GroupNormalization HardSwish Hardmax IsInf LayerNormalization
+MeanVarianceNormalization Mish Mod NonZero OneHot RandomNormal RandomNormalLike Reciprocal RoiAlign
+Shrink Trilu Xor
+"""
+NEWER_OPERATORS = OPERATORS.union(_NEWER_OPERATORS.split())
+NEWER_OPSETS = range(9, 21)
+# Operators for which 8.2 needs constants as all inputs but the first.
 CONSTANT_OPERANDS = {
     "Conv",
     "ConvTranspose",
@@ -32,23 +45,44 @@ CONSTANT_OPERANDS = {
 }
 
 
-def broken_rules(model: onnx.ModelProto) -> list[str]:
-    """One line for each thing that TensorRT 8.2 would refuse, or silently get wrong."""
-    problems = []
+def broken_rules(model: onnx.ModelProto, tensorrt: str = OLDEST_TENSORRT) -> list[str]:
+    """One line for each thing that this version would refuse, or silently get wrong."""
+    problems, is_oldest = [], tensorrt == OLDEST_TENSORRT
     opsets = {entry.domain: entry.version for entry in model.opset_import}
-    if opsets != {"": OPSET} or model.ir_version != IR_VERSION:
+    if is_oldest and (opsets != {"": OPSET} or model.ir_version != IR_VERSION):
         problems.append(
             f"it has opsets {opsets} and IR {model.ir_version}, not {OPSET} and {IR_VERSION}"
         )
-    constants, shapes = {tensor.name for tensor in model.graph.initializer} | {""}, shapes_of(model)
+    elif opsets.get("") not in NEWER_OPSETS:
+        problems.append(f"it has opsets {opsets}, not {NEWER_OPSETS[0]} to {NEWER_OPSETS[-1]}")
+    constants, shapes = {t.name: t for t in model.graph.initializer}, shapes_of(model)
     for node in model.graph.node:
-        where = f"{node.op_type} node {node.name}"
-        if node.op_type not in OPERATORS or node.domain:
-            problems.append(f"{where} is not a supported operator")
-        if node.op_type in CONSTANT_OPERANDS and not constants.issuperset(node.input[1:]):
-            problems.append(f"{where} has weights or settings that are not constants")
-        if node.op_type == "Resize" and any(field.s == b"cubic" for field in node.attribute):
-            problems.append(f"{where} is cubic")
-        if any(0 in shapes.get(name, (0,)) for name in node.output):
-            problems.append(f"{where} has no fixed shape")
+        faults = list(_faults_in_8_2(node, constants)) if is_oldest else []
+        if node.op_type not in (OPERATORS if is_oldest else NEWER_OPERATORS) or node.domain:
+            faults.append("is not a supported operator")
+        if node.op_type.endswith("Pool") and set(_ints(node, "dilations")) - {1}:
+            faults.append("is dilated")
+        if any(0 in shapes.get(name, (0,)) for name in node.output if name):
+            faults.append("has no fixed shape")
+        problems += [f"{node.op_type} node {node.name} {fault}" for fault in faults]
     return problems
+
+
+def _faults_in_8_2(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> Iterator[str]:
+    if node.input and not node.input[-1]:
+        yield "has an empty last input"
+    if node.op_type in CONSTANT_OPERANDS and set(node.input[1:]) - {"", *constants}:
+        yield "has weights or settings that are not constants"
+    elif node.op_type == "Pad" and any(
+        (numpy_helper.to_array(constants[n]) < 0).any() for n in node.input[1:2]
+    ):
+        yield "has a negative pad"
+    if node.op_type == "Resize" and any(field.s == b"cubic" for field in node.attribute):
+        yield "is cubic"
+    starts, ends = np.reshape(_ints(node, "pads"), (2, -1))
+    if node.op_type == "AveragePool" and set(ends - starts) - {0, 1}:
+        yield "has uneven padding"
+
+
+def _ints(node: onnx.NodeProto, name: str) -> list[int]:
+    return [value for field in node.attribute if field.name == name for value in field.ints]

@@ -12,10 +12,14 @@ from torch.utils.flop_counter import FlopCounterMode
 import edgesr
 from edgesr import EdgesrError
 from edgesr.export import bundle as exporter
-from edgesr.export.graphs import cost_of
-from edgesr.export.half import HalfRunner, to_mixed_precision
+from edgesr.export.graphs import OnnxGraph, cost_of, count_weights, fix_sizes
+from edgesr.export.half import HalfRunner, sensitive_nodes, to_mixed_precision
+from edgesr.export.quantise import for_cpus, for_tensorrt
+from edgesr.export.ranges import Range
 from edgesr.export.rules import broken_rules
 from edgesr.networks.model_file import load_model
+from edgesr.runtime.bench.boards import BOARDS
+from edgesr.runtime.bundle import Port
 from edgesr.runtime.inference.foreign import read_bundle
 
 SIZE = (44, 26)
@@ -84,10 +88,76 @@ def test_without_tensorrt_the_bundle_is_kept_with_what_to_run(
         (graph("y = Reciprocal(x)"), "not a supported operator"),
         (graph("k = Identity(w) y = Conv(x, k)"), "not constants"),
         (graph('y = Resize<mode="cubic">(x, , s)', weights=", float[4] s = {1,1,1,1}"), "cubic"),
+        (graph("y = Pad(x, p)", weights=", int64[8] p = {0,0,1,0,0,0,-1,0}"), "negative pad"),
+        (graph("y = MaxPool<kernel_shape=[1,1], dilations=[2,2]>(x)"), "dilated"),
+        (graph("y = AveragePool<kernel_shape=[2,2], pads=[1,1,0,0]>(x)"), "uneven padding"),
     ],
 )
 def test_what_tensorrt_8_2_refuses_is_caught(model, problem):
     assert problem in "".join(broken_rules(model))
+
+
+def test_an_empty_last_input_is_stripped_and_nameless_nodes_are_named():
+    model = graph("a = Clip(x, low) y = Relu(a)", weights=", float low = {-1}")
+    model.graph.node[0].input.append("")
+    model.graph.node[0].name = model.graph.node[1].name = ""
+    assert "empty last input" in "".join(broken_rules(model))
+    ports = [(Port(name, (1, 1, None, None)),) for name in "xy"]
+    fixed = fix_sizes({"model": OnnxGraph(model, *ports)}, (4, 4))["model"].model
+    assert not broken_rules(fixed) and len({node.name for node in fixed.graph.node} - {""}) == 2
+
+
+def test_a_model_for_a_newer_tensorrt_needs_a_newer_board(casr_file, tmp_path, monkeypatch):
+    def with_reciprocals(graphs, size):
+        fixed = fix_sizes(graphs, size)
+        nodes = fixed["model"].model.graph.node
+        nodes[-1].output[0] = "plain"
+        nodes.append(onnx.helper.make_node("Reciprocal", ["plain"], ["inverse"], "there"))
+        nodes.append(onnx.helper.make_node("Reciprocal", ["inverse"], ["restored"], "back"))
+        model = onnx.shape_inference.infer_shapes(fixed["model"].model)
+        return {"model": fixed["model"]._replace(model=model)}
+
+    monkeypatch.setattr(exporter, "fix_sizes", with_reciprocals)
+    with pytest.raises(EdgesrError, match=r"8\.2 cannot build.*Reciprocal.*--target orin-nano"):
+        edgesr.export_model(casr_file, tmp_path / "b", SIZE)
+    edgesr.export_model(casr_file, tmp_path / "b", SIZE, target="orin-nano", fp32=True)
+    verdicts = [edgesr.bench(tmp_path / "b", frames=1, target=name)["verdict"] for name in BOARDS]
+    assert verdicts == ["estimated-fail", "estimated-pass"]
+
+
+def test_indices_are_exact_in_mixed_precision():
+    constants = ", float k = {3001}, float first = {3000}, int64[1] flat = {-1}"
+    model = graph(
+        """a = Mul(x, k) b = Sub(a, first) i = Cast<to=6>(b) row = Reshape(x, flat)
+        g = Gather(row, i) f = Cast<to=1>(i) more = Greater(f, x) y = Where(more, g, f)""",
+        weights=constants,
+    )
+    x = ((3000.5 + np.arange(16)[::-1]) / 3001).astype(np.float32).reshape(1, 1, 4, 4)
+    mixed = to_mixed_precision(model, sensitive_nodes(model))
+    onnx.checker.check_model(mixed, full_check=True)
+    (output,), overflow = HalfRunner(mixed)({"x": x})
+    expected = np.r_[x.ravel()[:1:-1], 1, 0].astype(np.float16)
+    assert overflow is None and np.array_equal(output.ravel(), expected)
+
+
+def test_a_layer_that_overflows_stays_fp32(casr_file, tmp_path):
+    model = load_model(casr_file)
+    block = next(m for m in model.network.modules() if hasattr(m, "second"))
+    block.first.bias.data[0], block.second.weight.data[:, 0] = 1e5, 0
+    assert exporter.export_bundle(model, SIZE, tmp_path / "b")["fp16_cost_db"] < 0.05
+    pinned = read_bundle(tmp_path / "b").graph("model").fp32_nodes
+    assert [sum(f"{name}/Conv" in node for node in pinned) for name in ("first", "second")] == [
+        1,
+        1,
+    ]
+
+
+def test_quantised_files_are_counted_like_their_float_original():
+    model = graph("y = Conv(x, w)")
+    ranges = dict.fromkeys("xy", Range(0, 1))
+    for form in (for_cpus, for_tensorrt):
+        quantised = onnx.shape_inference.infer_shapes(form(model, ["n0"], ranges))
+        assert (count_weights(quantised), cost_of(quantised).macs) == (1, 16)
 
 
 def test_costs_follow_a_hand_count():

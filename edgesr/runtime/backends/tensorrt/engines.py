@@ -189,7 +189,8 @@ def _asked(graph: Graph) -> Dict[str, bool]:
 
 
 def _precision(graph: Graph, tools: Toolchain, asked: Dict[str, bool]) -> str:
-    if asked["fp32_asked"]:
+    # An export leaves FP16 out only for a model that cannot bear it. A bare file has no reference.
+    if asked["fp32_asked"] or (graph.reference and "FP16" not in graph.files):
         return "FP32"
     has_int8 = "INT8" in graph.files and (tools.gpu is None or tools.gpu.has_int8)
     return "INT8" if has_int8 and not asked["fp16_asked"] else "FP16"
