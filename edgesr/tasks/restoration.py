@@ -15,7 +15,7 @@ from edgesr.channels.generator import Generator, chosen
 from edgesr.channels.h264 import through_h264
 from edgesr.channels.picture import DCDM
 from edgesr.channels.reduce import reduce_bicubic
-from edgesr.networks.registry import LOST, RestorationNetwork
+from edgesr.networks.registry import FLOW, LOST, NETWORKS, RestorationNetwork
 from edgesr.tasks.base import GraphSpec, Task, dynamic_port
 from edgesr.tasks.graphics import draw_graphics
 from edgesr.tasks.losses import Perceptual, sobel, squared_error
@@ -112,6 +112,9 @@ class RestorationTask(Task[RestorationNetwork]):
         step = getattr(recipe.network, "scale", 1) * getattr(recipe.network, "input_stride", 1)
         if recipe.data.crop % step:
             return f"data.crop must be a multiple of {step} for this network"
+        kind = NETWORKS[recipe.network.family]
+        if recipe.picture_link.h264_share and FLOW in getattr(kind, "extra_inputs", ()):
+            return "picture_link.h264_share is for networks without state"
         # torch's compiler fails on the gradient of edge padding, which a learning channel needs.
         if recipe.schedule.compile and recipe.picture_link.learnable:
             return "schedule.compile is for a channel that does not learn"
@@ -126,7 +129,7 @@ class RestorationTask(Task[RestorationNetwork]):
     def validation_errors(self, target: Tensor, seed: int, recipe: Recipe) -> dict[str, Tensor]:
         """Of luma at each preset, or for an H.264 link on clean and coded frames.
 
-        A recipe that trains on camera frames is judged on those too.
+        A recipe that trains on camera frames or graphics is judged on those too.
         """
         generator, scale, link = (
             Generator(seed, target.device),
@@ -141,10 +144,17 @@ class RestorationTask(Task[RestorationNetwork]):
             inputs = {name: damaged(low_res, name, generator) for name in PRESETS}
         if recipe.data.camera_share:
             inputs["camera"] = (make_low_res(target, scale, 1, np.random.default_rng(seed)),)
-        return {
-            name: squared_error(self.network.restored(*each), target, chroma=0) * LUMA_RANGE**2
+        targets = dict.fromkeys(inputs, target)
+        if recipe.data.graphics_share:
+            drawn = _with_graphics(target[0], scale, np.random.default_rng(seed))[None].to(target)
+            inputs["graphics"], targets["graphics"] = (F.avg_pool2d(drawn, scale),), drawn
+        errors = {
+            name: squared_error(self.network.restored(*each), targets[name], 0) * LUMA_RANGE**2
             for name, each in inputs.items()
         }
+        if "graphics" in errors:  # Some come out almost exact, and would swamp the mean.
+            errors["graphics"].clamp_(min=1e-4)
+        return errors
 
     def trained_parts(self, picture: Tensor) -> list[tuple[Tensor, Callable[[Tensor], Any]]]:
         return [(picture, lambda x: [out for out in self.network.subpixels(x) if out is not None])]

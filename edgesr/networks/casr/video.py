@@ -69,6 +69,7 @@ class CASRVideo(CASRNet):
 
     config_type = VideoConfig
     fp32_scopes = (*CASRNet.fp32_scopes, "indices")
+    extra_inputs: tuple[Port, ...] = (LOST, FLOW)
     to_luma: Tensor
 
     def __init__(self, config: VideoConfig) -> None:
@@ -77,7 +78,7 @@ class CASRVideo(CASRNet):
         state = Port(
             "previous", (1, 1, "state_height", "state_width"), False, self.scale, "current"
         )
-        self.extra_inputs = LOST, FLOW, state
+        self.extra_inputs += (state,)
         self.warp = Warp(self.scale)
         to_luma = torch.kron(LUMA, torch.eye(planes))[:, :, None, None]
         self.register_buffer("to_luma", to_luma, persistent=False)
