@@ -51,9 +51,19 @@ class OnDevice(unittest.TestCase):
             with open_backend(self.bundle, name, "tensorrt") as backend:
                 yield backend, as_picture(tensor) if graph.input.is_picture else tensor
 
-    def test_engines_are_fp16_and_checked(self):
-        for engine in self.built["engines"]:
-            self.assertEqual((engine["precision"], engine["checked"]), ("FP16", True))
+    def test_engines_have_the_fastest_precision_and_are_checked(self):
+        usable = ["INT8"] * open_gpu().has_int8 + ["FP16", "FP32"]
+        for graph, engine in zip(self.bundle.graphs.values(), self.built["engines"]):  # noqa: B905
+            fastest = next(precision for precision in usable if precision in graph.files)
+            self.assertEqual((engine["precision"], engine["checked"]), (fastest, True))
+
+    def test_a_replayed_stream_gives_the_frames_of_one_that_is_launched_layer_by_layer(self):
+        for backend, example in self.engines():
+            replayed, launched = {}, {}
+            frames = [np.roll(example, shift, -2) for shift in range(4)]
+            expected = [backend.infer(x, state=launched, lap=lambda stage: None) for x in frames]
+            actual = [backend.infer(x, state=replayed) for x in frames]
+            np.testing.assert_array_equal(actual, expected)
 
     def test_doctor_finds_no_problem(self):
         findings = edgesr("doctor")[1]["findings"]
@@ -61,10 +71,13 @@ class OnDevice(unittest.TestCase):
 
     def test_tensorrt_agrees_with_onnx_runtime_on_the_cpu(self):
         for backend, example in self.engines():
-            with open_backend(self.bundle, backend.graph.name, "cpu") as cpu:
+            exact = backend.graph._replace(files={"FP32": backend.graph.onnx})
+            with OrtBackend(exact, "cpu", None) as cpu:
                 scale = 1 if backend.graph.output.is_picture else 255
                 agreement = psnr(scale * backend.infer(example), scale * cpu.infer(example))
-            self.assertGreater(agreement, 40 if scale == 1 else 30)
+            self.assertGreater(
+                agreement, (40 if scale == 1 else 30) - 6 * (backend.precision == "INT8")
+            )
 
     def test_the_kernels_convert_as_numpy_does(self):
         for backend, example in self.engines():
@@ -92,8 +105,9 @@ class OnDevice(unittest.TestCase):
         status, report = edgesr("build")
         self.assertEqual((status, report["engines"][0]["reused"]), (0, False))
 
-    def test_the_budget_holds_on_a_nano(self):
-        _, report = edgesr("bench", "--target", "jetson-nano", "--frames", str(SETTINGS.frames))
+    def test_the_board_s_budget_holds(self):
+        target = this_board() or "jetson-nano"
+        _, report = edgesr("bench", "--target", target, "--frames", str(SETTINGS.frames))
         print(json.dumps(report, indent=2))
         self.assertTrue(report["backend"].startswith("TensorRT"))
         self.assertNotEqual(report["verdict"], "fail", report["checks"])
@@ -116,6 +130,9 @@ if __name__ == "__main__":
         import numpy as np
 
         from edgesr.runtime.backends import open_backend
+        from edgesr.runtime.backends.ort import OrtBackend
+        from edgesr.runtime.backends.tensorrt.gpu import open_gpu
+        from edgesr.runtime.bench.boards import this_board
         from edgesr.runtime.inference.foreign import read_bundle
 
         unittest.main(argv=sys.argv[:1], verbosity=2)

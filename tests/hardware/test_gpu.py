@@ -36,12 +36,30 @@ class WithoutEngine(TrtBackend):
         self._stream.synchronize()
 
 
-@pytest.mark.parametrize("pycuda", [pytest.param("real", marks=needs_gpu), "double"])
-def test_frames_cross_the_gpu_unchanged_from_another_thread(pycuda, gpu, tmp_path):
-    if pycuda == "real":
+class Copying(WithoutEngine):
+    """Its model is a copy on the GPU, which a CUDA graph can record."""
+
+    def _enqueue(self):
+        self._copy(self.graph.output, "restored", "picture")
+
+
+@pytest.fixture(params=[pytest.param("real", marks=needs_gpu), "double"])
+def pycuda(request, gpu):
+    if request.param == "real":
         pytest.importorskip("pycuda.driver")
     else:
         gpu()
+
+
+def test_the_driver_records_and_replays_pycuda_s_kernels(pycuda, tmp_path):
+    graph, picture = tiny_casr(tmp_path, (321, 180), 1).graph("model"), noise_picture((321, 180))
+    with Copying(SimpleNamespace(__version__=""), graph, b"", "") as backend:
+        for turned in (picture, picture[::-1], picture[:, ::-1]):
+            np.testing.assert_array_equal(backend.infer(turned), turned)
+        assert backend._replay.is_recorded
+
+
+def test_frames_cross_the_gpu_unchanged_from_another_thread(pycuda, tmp_path):
     graph, picture = tiny_casr(tmp_path, (321, 180)).graph("model"), noise_picture((321, 180))
     with (
         WithoutEngine(SimpleNamespace(__version__=""), graph, b"", "") as backend,

@@ -102,11 +102,11 @@ def tiny_codec(folder, size=None):
     return _bundle(folder, "cbjscc", size, 1, CODEC_STRIDE, CODEC_CHANNELS, graphs)
 
 
-def running_sum(folder):
+def running_sum(folder, offset="offset"):
     """Shows the sum of all its 48x32 frames, plus an offset that is not remembered."""
     path, shape = folder / "model.onnx", (1, 3, 32, 48)
-    onnx.save(parser.parse_model(SUM), path)
-    inputs = Port("frame", shape, True), Port("offset", shape)
+    onnx.save(parser.parse_model(SUM.replace("offset", offset)), path)
+    inputs = Port("frame", shape, True), Port(offset, shape)
     inputs += (Port("before", shape, state_from="after"),)
     outputs = Port("shown", shape, True), Port("after", shape)
     graphs = {"model": Graph("model", {"FP32": path}, sha256_of(path), inputs, outputs)}

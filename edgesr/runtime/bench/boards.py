@@ -6,6 +6,9 @@ from ..common.errors import EdgesrError
 from ..common.machine import board_name, megabytes
 from . import published
 
+CPU_SLOWDOWN = 5
+"""Of any board's processor against a workstation's: an assumption."""
+
 
 class Board(NamedTuple):
     title: str

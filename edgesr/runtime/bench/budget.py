@@ -1,5 +1,6 @@
 """Whether a model fits a budget, on a target board or on this machine."""
 
+from functools import partial
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from ..bundle import Bundle
@@ -56,14 +57,6 @@ def require_checkable(bundle: Bundle, size: Size, budget: Budget) -> None:
 def judge(report: Report, bundle: Bundle, size: Size, budget: Budget) -> Report:
     """The verdict on the times in `report`, with the checks behind it."""
     checks, largest, timings, estimated = [], None, [], budget.is_estimated
-
-    def graph_ms(name: str, area: float) -> float:
-        """For a frame of `area` times the pixels."""
-        work = work_of(bundle.graphs[name], size)
-        if estimated and work:
-            return estimate_ms(BOARDS[str(budget.target)], work.scaled(area))[1]
-        return float(report["graphs"][name]["latency_ms"]["p95"] * area)
-
     if budget.max_params:
         params = report["params"]
         checks.append(_check("parameters", params, budget.max_params, params <= budget.max_params))
@@ -71,11 +64,10 @@ def judge(report: Report, bundle: Bundle, size: Size, budget: Budget) -> Report:
         needed, newest = float(bundle.tensorrt), float(BOARDS[budget.target].tensorrt)
         checks.append(_check("TensorRT version", needed, newest, False))
     if budget.fps:
-        limit, kind = 1000 / budget.fps, "estimated" if estimated else "p95"
-        times = {name: graph_ms(name, 1) for name in bundle.graphs}
-        checks += [_check(f"{name} {kind} ms", ms, limit, ms < limit) for name, ms in times.items()]
-        if max(times.values()) >= limit:
-            largest = _largest(size, lambda area: all(graph_ms(n, area) < limit for n in times))
+        limit, times = 1000 / budget.fps, partial(_times_ms, report, bundle, size, budget)
+        checks += [_check(name, ms, limit, ms < limit) for name, ms in times(1).items()]
+        if max(times(1).values()) >= limit:
+            largest = _largest(size, lambda area: max(times(area).values()) < limit)
     if estimated:
         gmacs = max(graph["gmacs"] for graph in report["graphs"].values())
         timings = nearest_timings(BOARDS[str(budget.target)], gmacs)
@@ -88,6 +80,24 @@ def judge(report: Report, bundle: Bundle, size: Size, budget: Budget) -> Report:
         "largest_size": largest,
         "published": timings,
     }
+
+
+def _times_ms(
+    report: Report, bundle: Bundle, size: Size, budget: Budget, area: float
+) -> Dict[str, float]:
+    """What must each be done within one frame, for a frame of `area` times the pixels."""
+    times = {}
+    for name, graph in report["graphs"].items():
+        work = work_of(bundle.graphs[name], size)
+        if not (budget.is_estimated and work):
+            times[f"{name} p95 ms"] = graph["latency_ms"]["p95"] * area
+            continue
+        times[f"{name} estimated ms"] = estimate_ms(BOARDS[str(budget.target)], work.scaled(area))[
+            1
+        ]
+        if graph["flow_estimate_ms"]:  # The CPU can find it while the GPU has the frame before.
+            times["flow estimated ms"] = graph["flow_estimate_ms"] * area
+    return times
 
 
 def _check(name: str, value: float, limit: float, ok: bool) -> Report:

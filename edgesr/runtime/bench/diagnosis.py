@@ -6,6 +6,7 @@ It must work where little else does, so everything is imported inside the check 
 import importlib
 import platform
 import re
+import sys
 from pathlib import Path
 from typing import Any, Iterator, List, NamedTuple, Optional
 
@@ -21,6 +22,16 @@ CURES = {
     "finds no GPU": "Run `sudo adduser $USER video`, likewise for render, and log in again.",
 }
 """For what the message of a failed import may contain."""
+PLUGINS = {
+    "videoconvert": "gstreamer1.0-plugins-base",
+    "mp4mux": "gstreamer1.0-plugins-good",
+    "h264parse": "gstreamer1.0-plugins-bad",
+    "x264enc": "gstreamer1.0-plugins-ugly",
+    "avdec_h264": "gstreamer1.0-libav",
+    "rtspclientsink": "gstreamer1.0-rtsp",
+}
+"""One element of GStreamer from each package that is needed."""
+JETSON_PLUGINS = dict.fromkeys(("nvvidconv", "nvv4l2decoder"), "nvidia-l4t-gstreamer")
 
 
 class Finding(NamedTuple):
@@ -43,6 +54,7 @@ def diagnose(bundle: Optional[Path] = None) -> List[Finding]:
         _package("Flask", "flask", "flask", NOTE, on_jetson),
         _package("ZeroMQ", "zmq", "pyzmq", NOTE, on_jetson),
     ]
+    findings += _video(on_jetson)
     try:
         importlib.import_module("..backends", __package__)
     except ImportError:
@@ -106,6 +118,30 @@ def _opencv(on_jetson: bool) -> Finding:
         if on_jetson
         else "For pipelines, use a build of OpenCV that has it, such as your distribution's.",
     )
+
+
+def _video(on_jetson: bool) -> Iterator[Finding]:
+    """Videos need PyAV or GStreamer, and a Jetson's cameras and hardware codecs need the latter."""
+    pyav = _package("PyAV", "av", "av", NOTE, on_jetson)
+    severity = PROBLEM if on_jetson and pyav.status != OK else NOTE
+    if pyav.status != OK and sys.version_info < (3, 7):
+        pyav = Finding("PyAV", OK, "has no build for this Python, so videos go through GStreamer")
+    yield pyav
+    try:
+        importlib.import_module("gi").require_version("Gst", "1.0")
+        gst = importlib.import_module("gi.repository.Gst")
+        gst.init(None)
+    except (ImportError, ValueError) as error:
+        if on_jetson:
+            yield Finding("GStreamer", severity, f"cannot be imported ({error})", SETUP)
+        return
+    wanted = {**PLUGINS, **(JETSON_PLUGINS if on_jetson else {})}
+    missing = [element for element in wanted if not gst.ElementFactory.find(element)]
+    if missing:
+        fix = f"Run `sudo apt install {' '.join(sorted({wanted[each] for each in missing}))}`."
+        yield Finding("GStreamer", severity, f"lacks {', '.join(missing)}", fix)
+    else:
+        yield Finding("GStreamer", OK, gst.version_string())
 
 
 def _onnxruntime(on_jetson: bool) -> Finding:

@@ -1,82 +1,20 @@
 """Timing a bundle: the whole frame, each stage, and a second model beside it."""
 
 import platform
-import time
-from collections import defaultdict
 from contextlib import ExitStack
-from typing import Any, Dict, List, Optional, Sequence
-
-import numpy as np
+from typing import Dict, List, Optional
 
 from .. import __version__
-from ..backends import STAGES, Backend, State, open_backend
-from ..backends.base import Lap, no_lap
-from ..bundle import Bundle, Graph, Locate
+from ..backends import open_backend
+from ..bundle import Bundle, Locate
 from ..common.errors import EdgesrError
 from ..common.limits import check_size, check_tensor
 from ..common.sizes import DEFAULT_SIZE, Size
 from .budget import choose_budget, judge, require_checkable
-from .estimate import cost_report
 from .telemetry import PowerMeter, describe_board, peak_memory_mb
+from .trial import Report, Trial
 
 WARMUP_FRAMES = 10
-Report = Dict[str, Any]
-
-
-class Trial:
-    """One open graph, its input, and the times that it has taken, in seconds."""
-
-    def __init__(self, backend: Backend, example: np.ndarray) -> None:
-        self.backend, self.example = backend, example
-        self._state: State = {}
-        self.whole: List[float] = []
-        self.stages: Dict[str, List[float]] = defaultdict(list)
-        self.watts: Optional[float] = None
-        # Timing a queue stage by stage stalls it, so there the stages get frames of their own.
-        self.queues_work = backend.kind == "tensorrt"
-
-    def infer(self, lap: Lap = no_lap) -> None:
-        self.backend.infer(self.example, state=self._state, lap=lap)
-
-    def time_frame(self) -> None:
-        if self.queues_work:
-            start = time.perf_counter()
-            self.infer()
-            self.whole.append(time.perf_counter() - start)
-        else:
-            self.whole.append(self.time_stages())
-
-    def time_stages(self) -> float:
-        """Record one frame's stages, and return its whole time."""
-        marks = [("", time.perf_counter())]
-        self.infer(lambda stage: marks.append((stage, time.perf_counter())))
-        whole = time.perf_counter() - marks[0][1]
-        spent: Dict[str, float] = defaultdict(float)
-        for (_, start), (stage, end) in zip(marks, marks[1:]):
-            spent[stage] += end - start
-        for stage, seconds in spent.items():
-            self.stages[stage].append(seconds)
-        return whole
-
-    def report(self, size: Size) -> Report:
-        graph, whole = self.backend.graph, summarise(self.whole)
-        return {
-            "latency_ms": whole,
-            "fps": 1000 / whole["mean"],
-            "stages_ms": {s: summarise(self.stages[s]) for s in STAGES if s in self.stages},
-            **(cost_report(graph, size) or {"gmacs": None, "nano_estimate_ms": None}),
-            "onnx_sha256": graph.sha256,
-            **self.backend.facts(),
-            "watts": self.watts,
-            "joules_per_frame": self.watts and self.watts * whole["mean"] / 1000,
-        }
-
-
-def summarise(seconds: Sequence[float]) -> Dict[str, float]:
-    """Percentiles and mean in milliseconds."""
-    ms = 1000 * np.array(seconds)
-    percentiles = {f"p{rank}": float(np.percentile(ms, rank)) for rank in (50, 95, 99)}
-    return {**percentiles, "mean": float(ms.mean())}
 
 
 def bench(
@@ -139,7 +77,7 @@ def measure(
             {
                 name: Trial(
                     stack.enter_context(open_backend(each, name, backend, threads)),
-                    _example(each.graph(name), size),
+                    size,
                 )
                 for name in each.graphs
             }
@@ -148,7 +86,7 @@ def measure(
         for name in bundle.graphs:
             _interleave([graphs[name] for graphs in trials], frames)
         board = describe_board()  # While the clocks and temperatures are still those under load.
-        report, *rivals = [_model_report(*pair, size) for pair in zip(bundles, trials)]
+        report, *rivals = [_model_report(*pair) for pair in zip(bundles, trials)]
 
     for rival in rivals:
         rival["speedups"] = {
@@ -184,13 +122,6 @@ def _check_request(bundles: List[Bundle], size: Size, frames: int) -> None:
         check_tensor((3, height * bundle.scale, width * bundle.scale), "--size")
 
 
-def _example(graph: Graph, size: Size) -> np.ndarray:
-    random = np.random.RandomState(0)
-    if graph.input.is_picture:
-        return random.randint(0, 256, (size[1], size[0], 3), dtype=np.uint8)
-    return random.normal(0, 0.5**0.5, graph.input.shape_at(size)).astype(np.float32)
-
-
 def _interleave(trials: List[Trial], frames: int) -> None:
     """Take turns frame by frame, so that heat and other programs weigh on each model alike."""
     for trial in trials:
@@ -207,8 +138,8 @@ def _interleave(trials: List[Trial], frames: int) -> None:
             trial.time_stages()
 
 
-def _model_report(bundle: Bundle, trials: Dict[str, Trial], size: Size) -> Report:
-    graphs = {name: trial.report(size) for name, trial in trials.items()}
+def _model_report(bundle: Bundle, trials: Dict[str, Trial]) -> Report:
+    graphs = {name: trial.report() for name, trial in trials.items()}
     # A codec's sides run on different machines, so the slower one sets its rate.
     slowest = min(graphs.values(), key=lambda graph: graph["fps"])
     return {

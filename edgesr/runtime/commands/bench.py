@@ -4,7 +4,7 @@ from typing import Any, Dict, Iterator, Optional
 
 import typer
 
-from ..bench.boards import BOARDS
+from ..bench.boards import BOARDS, CPU_SLOWDOWN
 from .options import BACKEND, JSON, MODEL, THREADS, locator, optional_size, print_json
 
 TARGET = typer.Option(
@@ -105,13 +105,25 @@ def _model_lines(model: Dict[str, Any]) -> Iterator[str]:
         yield f"  {name + ', ms':<14}{'p50':>9}{'p95':>9}{'p99':>9}{'per second':>12}"
         for stage, ms in [*graph["stages_ms"].items(), ("whole frame", graph["latency_ms"])]:
             times = "".join(f"{ms[rank]:9.2f}" for rank in ("p50", "p95", "p99"))
-            yield f"  {stage.replace('_', ' '):<14}{times}{1000 / ms['mean']:12.1f}"
+            yield f"  {stage.replace('_', ' '):<14}{times}{1000 / max(ms['mean'], 1e-6):12.1f}"
         if graph["watts"]:
             yield f"  {graph['watts']:.2f} W, {graph['joules_per_frame']:.3f} J a frame"
         if graph["gmacs"] is not None:
             layers = f" in {graph['layers']} layers" if graph["layers"] else ""
             yield f"  {graph['gmacs']:.2f} GMAC{layers}"
             yield from (f"  {line}" for line in estimate_lines(graph))
+            yield from _flow_lines(graph)
+
+
+def _flow_lines(graph: Dict[str, Any]) -> Iterator[str]:
+    flow_ms = graph["flow_estimate_ms"]
+    if flow_ms:
+        yield f"  Flow on a board, assumed to take {CPU_SLOWDOWN} times as long: {flow_ms:.0f} ms"
+        sums = (
+            f"{BOARDS[target].title} {slow + flow_ms:.0f} ms"
+            for target, (_, slow) in graph["estimates_ms"].items()
+        )
+        yield f"  Flow and model one after the other, not measured: up to {', '.join(sums)}"
 
 
 def _board_lines(board: Dict[str, Any]) -> Iterator[str]:

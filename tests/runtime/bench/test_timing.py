@@ -4,11 +4,13 @@ import pytest
 
 from edgesr.runtime.backends import STAGES
 from edgesr.runtime.backends.ort import OrtBackend
-from edgesr.runtime.bench import timing as benchmark
-from edgesr.runtime.bench.timing import measure, summarise
+from edgesr.runtime.bench import trial as benchmark
+from edgesr.runtime.bench.timing import measure
+from edgesr.runtime.bench.trial import summarise
+from edgesr.runtime.commands.bench import describe
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.inference.foreign import read_bundle
-from tests.runtime.bundles import tiny_casr, tiny_codec
+from tests.runtime.bundles import running_sum, tiny_casr, tiny_codec
 from tests.runtime.machines import NANO, ORIN
 
 SIZE = (8, 6)
@@ -104,6 +106,23 @@ def test_a_measured_failure_names_the_largest_frame_that_would_fit(clock, tmp_pa
     clock.ms["model"] = 190
     report = measure(tiny_casr(tmp_path), (320, 180), frames=2, fps=20)
     assert report["largest_size"] == [160, 90]  # 47.5 ms; 176x99 would take 57.
+
+
+@pytest.mark.parametrize(("flow_ms", "verdict"), [(9, "estimated-pass"), (11, "estimated-fail")])
+def test_optical_flow_is_a_stage_of_the_frame(clock, tmp_path, monkeypatch, flow_ms, verdict):
+    def slow_flow(*guides, estimate=benchmark.estimate_flow):
+        clock.now += flow_ms / 1000
+        flows.append(estimate(*guides))
+        return flows[-1]
+
+    flows, bundle = [], running_sum(tmp_path, offset="flow")
+    monkeypatch.setattr(benchmark, "estimate_flow", slow_flow)
+    graphs = {"model": bundle.graphs["model"]._replace(macs=1, traffic_bytes=1)}
+    report = measure(bundle._replace(graphs=graphs), frames=2, target="jetson-nano")
+    assert report["latency_ms"]["p50"] == pytest.approx(flow_ms + 1)
+    assert report["graphs"]["model"]["flow_estimate_ms"] == pytest.approx(5 * flow_ms)
+    assert report["verdict"] == verdict and abs(flows[-1][0]).mean() == pytest.approx(2, abs=0.3)
+    assert f"assumed to take 5 times as long: {5 * flow_ms} ms" in "".join(describe(report))
 
 
 def test_each_side_of_a_codec_is_timed_and_checked(clock, board, tmp_path):

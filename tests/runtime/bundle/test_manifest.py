@@ -1,4 +1,5 @@
 import json
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from edgesr.runtime.backends import open_backend
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.inference.foreign import read_bundle
-from tests.runtime.bundles import edit_manifest, noise_picture, tiny_casr, tiny_codec
+from tests.runtime.bundles import edit_manifest, flat, noise_picture, tiny_casr, tiny_codec
 
 
 def test_the_stored_version_1_bundle_runs():
@@ -18,6 +19,18 @@ def test_the_stored_version_1_bundle_runs():
     np.testing.assert_array_equal(
         open_backend(bundle, backend="cpu").infer(picture)[::2, ::2], picture
     )
+
+
+def test_the_stored_version_2_bundle_runs_in_int8_with_its_state(gpu, tmp_path):
+    stored = Path(__file__).parents[2] / "data" / "bundle-v2"
+    bundle = read_bundle(shutil.copytree(stored, tmp_path / "bundle"))
+    assert list(bundle.graph("model").files) == ["FP32", "FP16", "INT8", "INT8-CPU"]
+    gpu("10.3.0").capability = 8, 7
+    for kind in ("cpu", "tensorrt"):
+        with open_backend(bundle, backend=kind) as backend:
+            state = {}
+            levels = [backend.infer(flat(40, (4, 3)), state=state)[0, 0, 0] for _ in range(3)]
+            assert backend.precision == "INT8" and levels == [40, 80, 120]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import cv2
 import pytest
@@ -105,6 +106,19 @@ def test_doctor_names_the_package_that_jetpack_6_leaves_out(board, tmp_path, mon
     found = findings()[1]
     assert "nvidia-l4t-dla-compiler" in found["TensorRT"]["fix"]
     assert "nvpmodel -m 2" in found["Power mode"]["fix"]
+
+
+def test_doctor_names_what_videos_lack(no_tensorrt, board, monkeypatch):
+    assert findings()[1]["PyAV"]["status"] == "ok"
+    board(ORIN)
+    factory = SimpleNamespace(find=lambda name: name not in ("x264enc", "nvvidconv"))
+    gst = SimpleNamespace(init=lambda options: None, ElementFactory=factory)
+    monkeypatch.setitem(sys.modules, "gi", SimpleNamespace(require_version=lambda *which: None))
+    monkeypatch.setitem(sys.modules, "gi.repository.Gst", gst)
+    monkeypatch.setitem(sys.modules, "av", None)
+    found = findings()[1]
+    assert "setup.sh" in found["PyAV"]["fix"] and found["GStreamer"]["status"] == "problem"
+    assert "install gstreamer1.0-plugins-ugly nvidia-l4t-gstreamer" in found["GStreamer"]["fix"]
 
 
 def test_bench_gives_a_board_owner_all_that_checks_an_estimate(gpu, board, tmp_path):
