@@ -5,8 +5,6 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from edgesr.runtime.common.files import atomic_path
-
 TITLES = {"none": "AWGN", "rayleigh": "Rayleigh, equalised", "rayleigh-blind": "Rayleigh, blind"}
 
 
@@ -37,5 +35,4 @@ def plot_codec(report: dict[str, Any], path: Path) -> None:
         top.set_title(TITLES[fading])
         top.legend()
         bottom.set_xlabel("SNR, dB")
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch, dpi=90)
+    figure.savefig(path, dpi=90)

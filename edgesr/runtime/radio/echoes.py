@@ -4,7 +4,7 @@ from typing import NamedTuple, Optional
 
 import numpy as np
 
-from .layout import LONGEST_ECHO, PREAMBLE, Layout
+from .layout import LONGEST_ECHO, PILOT_POWER, PREAMBLE, Layout
 
 REACH = LONGEST_ECHO + 4
 """Symbols on either side of the strongest path, with the tail of a path between two symbols."""
@@ -43,7 +43,7 @@ def find_echoes(
     weights, beside = gains[around], samples[around]
     total = float(np.vdot(beside, beside).real) / max(int(np.count_nonzero(weights)), 1) + 1e-9
     floor = noise + 1e-7  # rounding errors are no echoes
-    energy = np.abs(layout.pilots) ** 2 @ weights**2
+    energy = PILOT_POWER * (weights**2).sum(0)
     gram = gram / floor + np.diag(energy / total + 1e-3)
     matched = matched / floor + layout.pilots.conj() @ (weights * beside) / total
     covariance = np.linalg.inv(gram)

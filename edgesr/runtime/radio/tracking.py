@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from .equaliser import recover
+from .filtering import fft
 from .fit import MAX_CLOCK, Fit, Observation, likelihoods, settle
 from .gaps import find_runs
 from .header import Header
@@ -106,11 +107,13 @@ def _best_tone(heard: np.ndarray, arms: np.ndarray, sent: np.ndarray) -> Tuple[i
     """The row of `heard` and the carrier offset that match `sent` best, and the sum they give."""
     bins = ((arms - arms[0]) // PERIOD).astype(np.intp)
     firsts = np.flatnonzero(np.diff(bins, prepend=-1))
-    series = np.zeros((len(heard), _TONES), np.complex64)
+    tones = _TONES if len(heard) > 1 else 8 * _TONES  # finer spares steps of the fit
+    series = np.zeros((len(heard), tones), np.complex64)
     series[:, bins[firsts]] = np.add.reduceat(heard * sent.conj(), firsts, axis=1)
-    spectrum = np.abs(np.fft.fft(series))
-    row, tone = divmod(int(spectrum.argmax()), _TONES)
-    return row, float(np.fft.fftfreq(_TONES, PERIOD)[tone]), float(spectrum[row, tone])
+    spectrum = np.abs(fft(series))
+    row, tone = divmod(int(spectrum.argmax()), tones)
+    carrier = ((tone / tones + 0.5) % 1 - 0.5) / PERIOD
+    return row, carrier, float(spectrum[row, tone]) * tones**0.5
 
 
 def _presence(seen: Observation, level: Tuple[float, float]) -> np.ndarray:

@@ -21,7 +21,11 @@ _LEAST_NOISE = 0.02  # keeps an equaliser short
 
 
 def phasor(cycles: np.ndarray) -> np.ndarray:
-    return np.exp(2j * np.pi * cycles).astype(np.complex64)
+    """exp(2 pi j cycles). Single precision is enough for a fraction of a turn, and much quicker."""
+    angles = (2 * np.pi * (cycles - np.rint(cycles))).astype(np.float32)
+    result = np.empty(angles.shape, np.complex64)
+    result.real, result.imag = np.cos(angles), np.sin(angles)
+    return result
 
 
 def _ramp(first: float, count: int, frequency: float) -> np.ndarray:

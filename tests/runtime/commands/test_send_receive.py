@@ -2,6 +2,7 @@ import json
 import resource
 import signal
 import socket
+import subprocess
 
 import cv2
 import numpy as np
@@ -224,6 +225,18 @@ def test_through_the_gnu_radio_example(tmp_path, model):
     assert report["carrier"] == pytest.approx(0.02, abs=1e-4)
     assert report["clock_ppm"] == pytest.approx(-150, abs=10)
     assert psnr(read_bgr(out / "000003.png"), PICTURE) > 29.5  # the channel allows 30.4
+
+
+def test_through_gnu_radios_fading_and_impairment_blocks(tmp_path, model, picture):
+    require_system("from gnuradio import channels", "gnuradio")
+    sent, heard, out = tmp_path / "sent.cf32", tmp_path / "heard.cf32", tmp_path / "out.png"
+    succeeds("send", model, picture, "--out", sent)
+    radio = [SYSTEM_PYTHON, ROOT / "examples" / "gnuradio_loopback.py", "--source", sent]
+    radio += ["--sink", heard, "--snr", "20", "--doppler", "1", "--impairments"]
+    subprocess.run(radio, check=True, timeout=DEADLINE_S)
+    succeeds("receive", model, heard, "--out", out, "--sps", 2)
+    # This draw of the paths gives 11.6 unequalised, and allows a linear equaliser 20.9.
+    assert psnr(read_bgr(out), PICTURE) > 20.9
 
 
 def test_a_camera_is_fitted_to_the_engine_and_its_recording_is_not_replaced(tmp_path, model):
