@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgesr.api import bench, evaluate, info, load, load_codec, receive, run, send
+    from edgesr.api import bench, evaluate, import_model, info, load, load_codec, receive, run, send
     from edgesr.evaluation.degrade import degrade_pictures
     from edgesr.evaluation.degrade_recordings import degrade_recordings
     from edgesr.export.bundle import export_model
@@ -22,6 +22,7 @@ __all__ = [
     "distill",
     "evaluate",
     "export_model",
+    "import_model",
     "info",
     "load",
     "load_codec",

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import av
 import cv2
 import pytest
 
@@ -81,6 +82,16 @@ def photos(tmp_path_factory):
         low_res = cv2.resize(cv2.imread(str(path)), (120, 96), interpolation=cv2.INTER_AREA)
         cv2.imwrite(str(folder / f"{path.stem}.png"), low_res)
     return folder
+
+
+def write_video(path, frames):
+    """Losslessly."""
+    path.parent.mkdir(exist_ok=True)
+    with av.open(str(path), "w") as file:
+        height, width = frames[0].shape[:2]
+        stream = file.add_stream("ffv1", 10, width=width, height=height, pix_fmt="bgr0")
+        for frame in [*(av.VideoFrame.from_ndarray(each, "bgr24") for each in frames), None]:
+            file.mux(stream.encode(frame))
 
 
 def _recipe(tmp_path_factory, network):

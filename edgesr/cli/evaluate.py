@@ -10,9 +10,11 @@ import typer
 import edgesr
 from edgesr.cli.options import CHANNEL, LOSS, SEED, decibels
 from edgesr.cli.output import show, table
+from edgesr.cli.training import INPUTS
 from edgesr.runtime.bundle import CODEC
 from edgesr.runtime.commands.options import FORCE, JSON, LOST, MODEL
 from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.files import Output
 
 
 class Fading(StrEnum):
@@ -23,10 +25,13 @@ class Fading(StrEnum):
 
 def evaluate(
     model: str = MODEL,
-    data: Path = typer.Option(..., "--data", metavar="DIR", help="The ground truth."),
-    inputs: Path | None = typer.Option(
-        None, "--inputs", metavar="DIR", help="Low-resolution pictures of the same names."
+    data: Path = typer.Option(
+        ..., "--data", metavar="DIR", help="The ground truth: photos or videos."
     ),
+    vs: str | None = typer.Option(
+        None, "--vs", metavar="MODEL", help="A second model, scored on the same damage."
+    ),
+    inputs: Path | None = INPUTS,
     lost: str | None = LOST,
     channel: str | None = CHANNEL,
     snr: str | None = typer.Option(
@@ -44,25 +49,24 @@ def evaluate(
     as_json: bool = JSON,
 ) -> None:
     """Measure PSNR and SSIM, beside bicubic or, for a codec, the paper and JPEG."""
-    if plot:
-        _check_plot(plot, model, force)
+    output = _plot_output(plot, model, force) if plot else None
     fadings: list[Any] = [each.value for each in fading]
     snrs_db = None if snr is None else [decibels(part) for part in snr.split(",")]
-    report = edgesr.evaluate(model, data, inputs, channel, snrs_db, fadings, loss, seed, lost)
-    if plot:
+    report = edgesr.evaluate(model, data, inputs, channel, snrs_db, fadings, loss, seed, lost, vs)
+    if output:
         from edgesr.evaluation.plots import plot_codec
 
-        plot_codec(report, plot)
+        with output.open() as scratch:
+            plot_codec(report, scratch)
     show(report, (_codec_lines if "points" in report else _restorer_lines)(report), as_json)
 
 
-def _check_plot(plot: Path, model: str, force: bool) -> None:
+def _plot_output(plot: Path, model: str, force: bool) -> Output:
     from edgesr.export.locate import locate
-    from edgesr.runtime.common.files import refuse_overwrite
 
     if plot.suffix.lower() not in (".png", ".svg", ".pdf") or locate(model).task != CODEC:
         raise EdgesrError("--plot draws a codec's curves, to a .png, .svg or .pdf file.")
-    refuse_overwrite(plot, force)
+    return Output(plot, force)
 
 
 def _pair(score: dict[str, float]) -> list[str]:
@@ -71,9 +75,24 @@ def _pair(score: dict[str, float]) -> list[str]:
 
 def _restorer_lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"{report['model']} x{report['scale']} on {report['inputs']}, luma; {report['backend']}"
-    rows = [[each["name"], *_pair(each), *_pair(each["bicubic"])] for each in report["pictures"]]
-    mean = ["mean", *_pair(report), *_pair(report["bicubic"])]
-    yield from table([["", "PSNR, dB", "SSIM", "bicubic PSNR", "SSIM"], *rows, mean])
+    rival, videos = report["vs"], "flicker" in report
+    theirs = {each["name"]: each for each in rival["pictures"]} if rival else {}
+
+    def row(name: str, ours: dict[str, Any], other: dict[str, Any] | None) -> list[str]:
+        cells = [name]
+        for score in (ours, *([other] if rival else []), ours["bicubic"]):
+            cells += _pair(score) if score else ["", ""]
+            cells += [f"{score['flicker']:.2f}" if score and "flicker" in score else ""] * videos
+        return cells
+
+    head = [""]
+    for name in ("PSNR, dB", *([f"{rival['model']} PSNR"] if rival else []), "bicubic PSNR"):
+        head += [name, "SSIM", *["flicker"] * videos]
+    rows = [row(each["name"], each, theirs.get(each["name"])) for each in report["pictures"]]
+    yield from table([head, *rows, row("mean", report, rival)])
+    if rival:
+        gain_db = report["psnr_db"] - rival["psnr_db"]
+        yield f"{report['model']} against {rival['model']}: {gain_db:+.2f} dB"
 
 
 def _codec_lines(report: dict[str, Any]) -> Iterator[str]:
@@ -90,3 +109,5 @@ def _codec_lines(report: dict[str, Any]) -> Iterator[str]:
     ]
     head = ["", "SNR, dB", "PSNR, dB", "SSIM", "JPEG at capacity", "SSIM", "the paper, on Kodak"]
     yield from table([head, *rows])
+    if report.get("vs"):
+        yield from _codec_lines(report["vs"])

@@ -8,6 +8,7 @@ import typer
 import edgesr
 from edgesr.cli.options import SET, SIZE
 from edgesr.cli.output import show
+from edgesr.runtime.commands.bench import estimate_lines
 from edgesr.runtime.commands.options import JSON, optional_size
 
 
@@ -17,17 +18,18 @@ def info(
     settings: list[str] = SET,
     as_json: bool = JSON,
 ) -> None:
-    """Show a model's parameters, cost, Nano estimate and lineage."""
+    """Show a model's parameters, cost, estimated latency on each board and lineage."""
     report = edgesr.info(model, optional_size(size), settings)
-    show(report, _info_lines(report), as_json)
+    show(report, info_lines(report), as_json)
 
 
-def _info_lines(report: dict[str, Any]) -> Iterator[str]:
+def info_lines(report: dict[str, Any]) -> Iterator[str]:
     yield "{model}: {family} x{scale}, {params:,} parameters".format(**report)
     for name, graph in report["graphs"].items():
-        cost = "{} at {}x{}: {:.2f} GMAC".format(name, *report["size"], graph["gmacs"])
-        fast, slow = graph["nano_estimate_ms"]
-        yield f"{cost}; Jetson Nano estimate, not measured: {fast:.0f} to {slow:.0f} ms"
+        yield "{} at {}x{}: {:.2f} GMAC".format(name, *report["size"], graph["gmacs"])
+        yield from (f"  {line}" for line in estimate_lines(graph))
+    yield from (f"The original {change}." for change in report.get("conventions", []))
+    yield from (f"Rewritten: {change}." for change in report.get("rewrites", []))
     for entry in report.get("lineage", []):
         teacher = f" from {entry['teacher']['name']}" if entry["teacher"] else ""
         yield (

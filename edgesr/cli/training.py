@@ -1,5 +1,7 @@
 """The commands that train: pipeline, train, distill and prune."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,20 +10,31 @@ import typer
 import edgesr
 from edgesr.cli.options import SEED, SET
 from edgesr.cli.output import show, table
-from edgesr.runtime.commands.options import FORCE, JSON
-from edgesr.runtime.common.limits import parse_size
-from edgesr.runtime.common.sizes import DEFAULT_SIZE
+from edgesr.pipeline.notes import pruning_notes, training_notes
+from edgesr.runtime.commands.bench import FPS, MAX_PARAMS, TARGET, verdict_lines
+from edgesr.runtime.commands.options import FORCE, JSON, LOST, optional_size
 
 if TYPE_CHECKING:
     from edgesr.networks.model_file import Model
 
-SIZE = "{}x{}".format(*DEFAULT_SIZE)
-DATA = typer.Option(..., "--data", metavar="DIR", help="A folder of photos; some are held out.")
-OUT = typer.Option(..., "--out", metavar="FILE", help="The .safetensors file to write.")
+TIMED_GMACS = 100
+"""Of work, at most, goes into timing a pruned model."""
+DATA = typer.Option(..., "--data", metavar="DIR", help="Photos or videos; some are held out.")
+INPUTS = typer.Option(
+    None, "--inputs", metavar="DIR", help="Your own low-resolution inputs, named like --data's."
+)
+OUT = typer.Option(
+    ..., "--out", metavar="FILE", help="The .safetensors file to write; .onnx if it was imported."
+)
 STEPS = typer.Option(None, "--steps", min=0, help="Train for this many steps.")
 MINUTES = typer.Option(None, "--minutes", help="Train for this long.")
 DEVICE = typer.Option("auto", "--device", help="auto, cpu, cuda or cuda:N.")
-INIT = typer.Option(None, "--init", metavar="MODEL", help="Start from these weights.")
+INIT = typer.Option(
+    None,
+    "--init",
+    metavar="MODEL",
+    help="Start from these weights, or `none`. Default: shipped ones.",
+)
 RATIO = typer.Option(0.3, "--ratio", help="The share of each layer's channels to remove.")
 
 
@@ -32,7 +45,19 @@ def pipeline(
     data: Path | None = typer.Option(None, "--data", metavar="DIR", help="Default: sample photos."),
     teacher: str = typer.Option("casr-teacher", "--teacher", metavar="MODEL"),
     student: str = typer.Option("casr-nano", "--student", metavar="RECIPE"),
-    size: str = typer.Option(SIZE, "--size", metavar="WxH", help="The engine's input size."),
+    init: str | None = INIT,
+    model: str | None = typer.Option(
+        None,
+        "--model",
+        metavar="MODEL",
+        help="Prune this model, yours or anyone's, and distill none.",
+    ),
+    size: str | None = typer.Option(
+        None, "--size", metavar="WxH", help="The engine's input size. Default: 320x180."
+    ),
+    target: str | None = TARGET,
+    fps: float | None = FPS,
+    max_params: int | None = MAX_PARAMS,
     ratio: float = RATIO,
     steps: int | None = STEPS,
     minutes: float | None = MINUTES,
@@ -43,31 +68,23 @@ def pipeline(
     as_json: bool = JSON,
 ) -> None:
     """Distill, prune, export, bench, and write an HTML report."""
-    from edgesr.pipeline.report import stage_rows
+    from edgesr.pipeline.report import conclusions, stage_rows
 
-    report = edgesr.run_pipeline(
-        out,
-        data,
-        teacher,
-        student,
-        parse_size(size),
-        ratio,
-        steps,
-        minutes,
-        seed,
-        device,
-        settings,
-        force,
-    )
+    first = out, data, teacher, student, optional_size(size), ratio, steps, minutes, seed, device
+    report = edgesr.run_pipeline(*first, settings, force, model, init, target, fps, max_params)
     ends = [engine["summary"] for engine in report["export"]["engines"]]
-    ends += [f"Jetson Nano budget: {report['bench']['verdict']}", f"Report: {report['report']}"]
+    ends += [*verdict_lines(report["bench"]), *conclusions(report), f"Report: {report['report']}"]
     show(report, [*table(stage_rows(report)), *ends], as_json)
 
 
 def train(
-    recipe: str = typer.Argument(..., metavar="RECIPE", help="A name or a TOML file."),
+    recipe: str = typer.Argument(
+        ..., metavar="RECIPE", help="A name, a TOML file or an imported model."
+    ),
     data: Path = DATA,
     out: Path = OUT,
+    inputs: Path | None = INPUTS,
+    lost: str | None = LOST,
     init: str | None = INIT,
     steps: int | None = STEPS,
     minutes: float | None = MINUTES,
@@ -78,7 +95,7 @@ def train(
     as_json: bool = JSON,
 ) -> None:
     """Train a recipe's network. The same command resumes a stopped run."""
-    run = edgesr.Run(data, out, steps, minutes, seed, device, settings, force)
+    run = edgesr.Run(data, out, steps, minutes, seed, device, settings, force, inputs, lost)
     _show_run(edgesr.train(recipe, run, init), out, as_json)
 
 
@@ -87,6 +104,8 @@ def distill(
     student: str = typer.Option(..., "--student", metavar="RECIPE"),
     data: Path = DATA,
     out: Path = OUT,
+    inputs: Path | None = INPUTS,
+    lost: str | None = LOST,
     init: str | None = INIT,
     alpha: float | None = typer.Option(
         None, "--alpha", help="Weight of the outputs; 0.6 unless the recipe says."
@@ -106,19 +125,27 @@ def distill(
     weights = [
         f"distill.{k}={v}" for k, v in {"alpha": alpha, "beta": beta}.items() if v is not None
     ]
-    run = edgesr.Run(data, out, steps, minutes, seed, device, [*settings, *weights], force)
+    run = edgesr.Run(
+        data, out, steps, minutes, seed, device, [*settings, *weights], force, inputs, lost
+    )
     _show_run(edgesr.distill(teacher, student, run, init), out, as_json)
 
 
 def prune(
-    model: str = typer.Argument(..., metavar="MODEL", help="A name or a .safetensors file."),
+    model: str = typer.Argument(
+        ..., metavar="MODEL", help="A name or a model file, edgesr's or anyone's."
+    ),
     ratio: float = RATIO,
     data: Path = DATA,
     out: Path = OUT,
+    inputs: Path | None = INPUTS,
+    lost: str | None = LOST,
     max_drop: float = typer.Option(
         0.05, "--max-drop", help="The share of its PSNR that it may lose."
     ),
-    rounds: int | None = typer.Option(None, "--rounds", min=1, help="Default: one for each layer."),
+    rounds: int | None = typer.Option(
+        None, "--rounds", min=1, help="Default: one for each layer; for an imported model, 1."
+    ),
     teacher: str | None = typer.Option(
         None, "--teacher", metavar="MODEL", help="Fine-tune by distilling."
     ),
@@ -131,7 +158,7 @@ def prune(
     as_json: bool = JSON,
 ) -> None:
     """Remove the weakest channels layer by layer, fine-tuning and checking each round."""
-    run = edgesr.Run(data, out, steps, minutes, seed, device, settings, force)
+    run = edgesr.Run(data, out, steps, minutes, seed, device, settings, force, inputs, lost)
     entry = edgesr.prune(model, run, ratio, max_drop, rounds, teacher).lineage[-1]
     if not _is_first_process():
         return
@@ -140,11 +167,18 @@ def prune(
         ["", "before", "after"],
         *([cut["layer"], cut["before"], cut["after"]] for cut in entry["cuts"]),
         ["parameters", *(f"{side['params']:,}" for side in sides)],
-        ["GMAC at {}x{}".format(*sides[0]["size"]), *(f"{side['gmacs']:.2f}" for side in sides)],
+        [
+            "GMAC at {}x{}".format(*sides[0]["size"]),
+            *(f"{side['gmacs'] or math.nan:.2f}" for side in sides),
+        ],
         ["validation PSNR, dB", *(f"{side['psnr_db']:.2f}" for side in sides)],
     ]
+    frames = min(max(round(TIMED_GMACS / (sides[0]["gmacs"] or TIMED_GMACS)), 1), 20)
+    timing = edgesr.bench(out, tuple(sides[0]["size"]), frames, vs=model)
     report = {"out": str(out), "before": sides[0], "after": sides[1], **entry}
-    show(report, table(rows), as_json)
+    report["speedup"] = timing["vs"]["speedup"]
+    speed = f"It runs {report['speedup']:.2f} times as fast, measured on {timing['backend']}."
+    show(report, [*table(rows), *pruning_notes(entry), speed, *_comparison(entry)], as_json)
 
 
 def _summary(model: str | Path, psnr_db: float) -> dict[str, Any]:
@@ -160,8 +194,22 @@ def _is_first_process() -> bool:
 
 def _show_run(model: "Model", out: Path, as_json: bool) -> None:
     entry = model.lineage[-1]
-    line = (
-        f"Wrote {out}: {entry['steps']} steps, {entry['validation_db']:.2f} dB on held-out photos."
-    )
+    line = f"Wrote {out}: {entry['steps']} steps, {entry['validation_db']:.2f} dB in validation."
+    lines = [line, *training_notes(entry), *_comparison(entry)]
     if _is_first_process():
-        show({"out": str(out), "model_id": model.model_id, **entry}, [line], as_json)
+        show({"out": str(out), "model_id": model.model_id, **entry}, lines, as_json)
+
+
+def _comparison(entry: dict[str, Any]) -> Iterator[str]:
+    found = entry["comparison"]
+    whose = "of your photos" if found["own_photos"] else "sample photos (yours are too few)"
+    yield f"\nPSNR in dB on {found['photos']} {whose}, which neither trained it nor chose it:"
+    shipped = {found["shipped"]["name"]: found["shipped"]["scores"]} if found["shipped"] else {}
+    models = {"before": found["before"], "after": found["after"], **shipped}
+    rows = [
+        [name, *(f"{scores[key]:.2f}" if key in scores else "" for key in found["after"])]
+        for name, scores in models.items()
+        if scores
+    ]
+    yield from table([["", *found["after"]], *rows])
+    yield found["summary"]

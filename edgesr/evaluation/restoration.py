@@ -1,89 +1,143 @@
 """Scoring a picture model, ours or anyone's, beside bicubic."""
 
-import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgesr.evaluation.batch import Options, each_file, pictures_in, read_target
-from edgesr.evaluation.metrics import Score, bicubic, crop_to_multiple, mean_score, score_luma
+from edgesr.evaluation.batch import (
+    Options,
+    Partners,
+    each_file,
+    is_video,
+    media_in,
+    name_in,
+    read_frames,
+    scorable,
+)
+from edgesr.evaluation.metrics import Score, bicubic, crop_to_multiple, luma, mean_score, score_luma
 from edgesr.runtime.bundle import Bundle
 from edgesr.runtime.common.errors import EdgesrError
-from edgesr.runtime.inference.restorer import Restorer
+from edgesr.runtime.common.loss import mask_for
+from edgesr.runtime.inference.restorer import History, Restorer
 from edgesr.runtime.media.intake import Intake
 from edgesr.runtime.media.pictures import read_picture, to_8_bits
 
+FRAME_SEEDS = 1_000_003
+"""Apart for the frames of one video, so that none shares its damage with another file."""
+MEANS = ("psnr_db", "ssim", "flicker")
 
-def _name(path: Path, root: Path) -> Path:
-    return Path(path.name) if root.is_file() else path.relative_to(root)
+
+class Example(NamedTuple):
+    target: np.ndarray
+    low_res: np.ndarray
+    lost: np.ndarray | None
 
 
-def _partners(inputs: Path) -> dict[str, list[Path]]:
-    """The low-resolution pictures under each name that their ground truth may have."""
-    partners: dict[str, list[Path]] = {}
-    for path in pictures_in(inputs):
-        name = _name(path, inputs)
-        stem = str(name.with_suffix(""))
-        for key in {str(name), stem, re.sub(r"_?x\d$", "", stem)}:  # DIV2K's 0801x4.png
-            partners.setdefault(key, []).append(path)
-    return partners
+class _Examples:
+    """The inputs for the ground truth: the user's own, or made by reducing and damaging it."""
+
+    def __init__(self, data: Path, scale: int, options: Options) -> None:
+        self._scale, self._options, self._intake = scale, options, Intake(lost=options.lost)
+        self._partners = Partners(options.inputs, data, scale) if options.inputs else None
+        if not self._partners:
+            from edgesr.evaluation.damage import find_preset
+
+            self._link = find_preset(options.channel or "clean")
+
+    def of(self, index: int, path: Path) -> Iterator[Example]:
+        """One for a picture, and one for each frame of a video."""
+        if not self._partners:
+            from edgesr.evaluation.damage import damage_picture
+
+            frames = read_frames(path) if is_video(path) else [read_picture(path).bgr]
+            for number, target in enumerate(frames):
+                target, seed = self._cropped(target, path), self._options.seed + index
+                damaged = damage_picture(
+                    target, self._link, seed + number * FRAME_SEEDS, self._scale
+                )
+                yield Example(target, *damaged)
+        elif is_video(path):
+            for target, low_res in self._partners.frames(path):
+                lost = mask_for(low_res, self._options.lost)
+                yield Example(self._cropped(target, path), low_res, lost)
+        else:
+            target, partner = self._cropped(read_picture(path).bgr, path), self._partners.of(path)
+            picture = self._intake.picture(read_picture(partner), str(partner))
+            self._partners.check_size(path, target, low_res := picture.bgr)
+            if low_res.dtype != target.dtype:
+                target, low_res = to_8_bits(target), to_8_bits(low_res)
+            yield Example(target, low_res, picture.lost)
+
+    def _cropped(self, target: np.ndarray, path: Path) -> np.ndarray:
+        return crop_to_multiple(scorable(target, path, self._scale), self._scale)
+
+
+class _Tally:
+    """The scores of one file's frames.
+
+    Flicker is the RMS error of the luma's change from frame to frame, in grey levels.
+    """
+
+    def __init__(self, border: int, moving: bool) -> None:
+        self._border, self._moving = border, moving
+        self.scores: list[Score] = []
+        self._changes: list[float] = []
+        self._error: np.ndarray | None = None
+
+    def add(self, output: np.ndarray, target: np.ndarray) -> None:
+        self.scores.append(score_luma(output, target, self._border))
+        if self._moving:
+            inner = slice(self._border, -self._border)
+            before, self._error = self._error, (luma(output) - luma(target))[inner, inner]
+            if before is not None and before.shape == self._error.shape:
+                self._changes.append(float(np.square(self._error - before).mean()))
+
+    def report(self) -> dict[str, float]:
+        flicker = {"flicker": fmean(self._changes) ** 0.5} if self._changes else {}
+        return mean_score(self.scores) | flicker
+
+
+def _means(reports: list[dict[str, Any]]) -> dict[str, float]:
+    values = {key: [each[key] for each in reports if key in each] for key in MEANS}
+    return {key: fmean(found) for key, found in values.items() if found}
 
 
 def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
-    """Luma PSNR and SSIM against the pictures in `data`.
-
-    The inputs come from `options.inputs`, or are made by reducing and damaging those pictures.
-    """
-    scale, inputs, seed = bundle.scale, options.inputs, options.seed
+    """Luma PSNR and SSIM against the pictures and videos in `data`. Each file counts once."""
+    scale, inputs = bundle.scale, options.inputs
     if options.snrs_db or options.fadings or options.loss or (inputs and options.channel):
         raise EdgesrError(f"{bundle.name} is a picture model. Give either --inputs or --channel.")
-    channel, intake = options.channel or "clean", Intake(lost=options.lost)
-    if inputs is None:
-        from edgesr.evaluation.damage import damage_picture, find_preset
+    examples = _Examples(data, scale, options)
 
-        link = find_preset(channel)
-    else:
-        partners = _partners(inputs)
-
-    def low_res_of(index: int, path: Path, target: np.ndarray) -> tuple[np.ndarray, Any]:
-        """The input, and what is lost in it."""
-        if inputs is None:
-            return damage_picture(target, link, seed + index, scale)
-        name = _name(path, data)
-        found = partners.get(str(name)) or partners.get(str(name.with_suffix("")), [])
-        if len(found) != 1:
-            raise EdgesrError(
-                f"{inputs} has {len(found)} pictures named like {name}. It needs one."
-            )
-        picture = intake.picture(read_picture(found[0]), str(found[0]))
-        low_res = to_8_bits(picture.bgr)
-        rows, columns = target.shape[0] // scale, target.shape[1] // scale
-        if low_res.shape[:2] != (rows, columns):
-            raise EdgesrError(
-                f"{found[0]} is {low_res.shape[1]}x{low_res.shape[0]}, but a x{scale} model needs "
-                f"{columns}x{rows} to give {path}. Give --inputs reduced by {scale}."
-            )
-        return low_res, picture.lost
-
-    def score_file(index: int, path: Path) -> tuple[Score, Score]:
-        target = crop_to_multiple(read_target(path, scale), scale)
-        low_res, lost = low_res_of(index, path, target)
-        outputs = restorer.restore(low_res, lost), bicubic(low_res, scale)
-        return score_luma(outputs[0], target, scale), score_luma(outputs[1], target, scale)
+    def score_file(index: int, path: Path) -> dict[str, Any]:
+        history = History() if is_video(path) else None
+        ours, baseline = _Tally(scale, is_video(path)), _Tally(scale, is_video(path))
+        try:
+            for target, low_res, lost in examples.of(index, path):
+                ours.add(restorer.restore(low_res, lost, history), target)
+                baseline.add(bicubic(low_res, scale), target)
+        finally:
+            if history:
+                restorer.forget(history)
+        if not ours.scores:
+            raise EdgesrError(f"{path} has no frames. Give a whole video.")
+        frames = {"frames": len(ours.scores)} if history else {}
+        name = str(name_in(data, path))
+        return {"name": name, **frames, **ours.report(), "bicubic": baseline.report()}
 
     with Restorer(bundle) as restorer:
-        results, failed = each_file(pictures_in(data), score_file)
+        results, failed = each_file(media_in(data), score_file)
+    files = list(results.values())
     return {
         "model": bundle.name,
         "backend": restorer.description,
         "scale": scale,
-        "inputs": channel if inputs is None else str(inputs),
-        **mean_score([ours for ours, _ in results.values()]),
-        "bicubic": mean_score([baseline for _, baseline in results.values()]),
-        "pictures": [
-            {"name": str(_name(path, data)), **ours._asdict(), "bicubic": baseline._asdict()}
-            for path, (ours, baseline) in results.items()
-        ],
+        "inputs": str(inputs) if inputs else options.channel or "clean",
+        **_means(files),
+        "bicubic": _means([each["bicubic"] for each in files]),
+        "pictures": files,
         "failed": failed,
     }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgesr.catalog import StrPath, find_weights, shipped
+from edgesr.catalog import AnyModel, StrPath
 from edgesr.evaluation.batch import pictures_in
 from edgesr.export.checks import check_against_torch, check_frames, checked_half
 from edgesr.export.folders import staged_bundle
@@ -15,13 +15,13 @@ from edgesr.export.frames import Chain
 from edgesr.export.graphs import OnnxGraph, fix_sizes, save_graph
 from edgesr.export.half import sensitive_nodes
 from edgesr.export.int8 import calibration_photos, quantise
-from edgesr.export.locate import is_weights
 from edgesr.export.rules import broken_rules
-from edgesr.export.tracing import trace
+from edgesr.export.tracing import own_size, trace
 from edgesr.export.zipapp import add_runtime
-from edgesr.networks.model_file import Model, load_model
+from edgesr.networks.model_file import Model
 from edgesr.networks.picture_only import PictureOnly
 from edgesr.networks.widths import count_params
+from edgesr.opening import open_model
 from edgesr.runtime.backends import Arrays
 from edgesr.runtime.backends.tensorrt.engines import TensorRTMissing, build_engines
 from edgesr.runtime.bench.boards import BOARDS, find_board
@@ -55,7 +55,7 @@ def check_export_size(size: Size, scale: int) -> None:
 
 
 def export_model(
-    model: StrPath,
+    model: AnyModel,
     out: StrPath,
     size: Size | None = None,
     trt: bool = False,
@@ -80,12 +80,11 @@ def export_model(
         raise EdgesrError("--int8 and --fp32 exclude each other. Give one of them.")
     tensorrt = find_board(target).tensorrt if target else OLDEST_TENSORRT
     photos = calibration_photos(None if data is None else pictures_in(Path(data))) if int8 else None
-    if not is_weights(model) and model not in shipped(".toml"):
-        raise EdgesrError(f"{model} has no weights to export. Give a name or a .safetensors file.")
-    loaded = load_model(find_weights(model))
-    if black_is_lost(lost) or picture_only:
+    loaded = open_model(model, size)
+    size = size or own_size(loaded.network)
+    # An imported network has no mask to leave out.
+    if (black_is_lost(lost) or picture_only) and loaded.network.trained_on_link:
         loaded.network = PictureOnly(loaded.network, black_is_lost(lost))
-    size = size or task_of(loaded.network).default_size
     return export_bundle(loaded, size, Path(out), trt, force, tensorrt, photos, fp32)
 
 
@@ -103,7 +102,7 @@ def export_bundle(
     network = model.network
     check_export_size(size, network.scale)
     with staged_bundle(out, force) as folder:
-        graphs = fix_sizes(trace(network), size)
+        graphs = fix_sizes(trace(network, size), size)
         needed = _oldest_tensorrt(graphs, tensorrt)
         chain = Chain(task_of(network), graphs, size)
         frames = check_frames(chain)

@@ -8,14 +8,35 @@ import torch
 
 from edgesr.export.graphs import IR_VERSION, OPSET, OnnxGraph
 from edgesr.networks.registry import Network
+from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.common.sizes import Size
 from edgesr.tasks import task_of
 from edgesr.tasks.base import GraphSpec
 
 EXAMPLE_SIZE = (56, 40)
 
 
-def trace(network: Network) -> dict[str, OnnxGraph]:
-    return {name: _trace(spec) for name, spec in task_of(network).graphs().items()}
+def only_size(network: Network) -> Size | None:
+    """The input size of an imported network that takes no other."""
+    return getattr(network.config, "size", None)
+
+
+def own_size(network: Network) -> Size:
+    """The input size to export at when none is given."""
+    return getattr(network.config, "declared_size", None) or task_of(network).default_size
+
+
+def trace(network: Network, size: Size | None = None) -> dict[str, OnnxGraph]:
+    """`size` is the one that the graphs will be fixed at, if any."""
+    if size and (only := only_size(network)) not in (None, tuple(size)):
+        raise EdgesrError(
+            "This model takes only {}x{} pictures, so leave out --size {}x{}. Larger pictures are "
+            "tiled.".format(*only or (), *size)
+        )
+    specs = task_of(network).graphs()
+    if to_onnx := getattr(network, "to_onnx", None):  # it brings its own graph
+        return {name: OnnxGraph(to_onnx(), s.inputs, s.outputs) for name, s in specs.items()}
+    return {name: _trace(spec) for name, spec in specs.items()}
 
 
 @torch.no_grad()

@@ -2,5 +2,6 @@
 
 from edgesr.networks.casr.network import CASRNet
 from edgesr.networks.cbjscc.network import CBJSCC
+from edgesr.networks.imported.network import ImportedNetwork
 
-__all__ = ["CBJSCC", "CASRNet"]
+__all__ = ["CBJSCC", "CASRNet", "ImportedNetwork"]

@@ -12,6 +12,7 @@ Widths = dict[str, tuple[int, int]]
 """Layer name to (inputs, outputs)."""
 
 MAX_PARAMS = 200_000_000
+ADDED_GAIN = 0.1
 
 
 def layers_of(network: nn.Module) -> dict[str, Layer]:
@@ -25,6 +26,11 @@ def widths_of(network: nn.Module) -> Widths:
         else (layer.in_channels, layer.out_channels)
         for name, layer in layers_of(network).items()
     }
+
+
+def unpruned_widths(network: Network) -> Widths:
+    """An imported network has no recipe to build again, so its config lists them."""
+    return getattr(network.config, "widths", None) or widths_of(build_network(network.config))
 
 
 def count_params(network: nn.Module) -> int:
@@ -49,6 +55,23 @@ def build_network(config: NetworkConfig, widths: Widths | None = None) -> Networ
         if widths[name] != full[name]:
             _narrow(layer, *widths[name])
     return network
+
+
+@torch.no_grad()
+def widened(network: Network) -> Network:
+    """A pruned network at its unpruned widths, giving the same output.
+
+    The added channels come last in each layer. They are faint, and nothing reads them yet.
+    """
+    wide = build_network(network.config)
+    old = network.state_dict()
+    for name, tensor in wide.state_dict().items():
+        kept = tuple(slice(length) for length in old[name].shape)
+        transposed = isinstance(wide.get_submodule(name.rpartition(".")[0]), nn.ConvTranspose2d)
+        tensor.mul_(ADDED_GAIN)
+        tensor[(slice(None), *kept[1:]) if transposed and tensor.ndim > 1 else kept[:1]] = 0
+        tensor[kept] = old[name]
+    return wide
 
 
 def _narrow(layer: Layer, inputs: int, outputs: int) -> None:

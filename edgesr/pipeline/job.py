@@ -7,23 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from edgesr import api
-from edgesr.catalog import StrPath, find_weights
+from edgesr.catalog import AnyModel, StrPath, find_weights
 from edgesr.channels.config import PRESETS
 from edgesr.evaluation.samples import TESTING, TRAINING, sample_photos
 from edgesr.export.bundle import check_export_size, export_model
-from edgesr.networks.model_file import load_model
+from edgesr.export.tracing import own_size, trace
+from edgesr.networks.model_file import Model
 from edgesr.networks.widths import build_network
-from edgesr.pipeline.report import compare_pictures, write_report
+from edgesr.opening import open_model
+from edgesr.pipeline.measure import measure_stages
+from edgesr.pipeline.report import render_report
 from edgesr.pruning.channels import plan_cuts
-from edgesr.pruning.schedule import prune
+from edgesr.pruning.schedule import DEFAULT_STEPS, prune
+from edgesr.runtime.bench.budget import choose_budget
 from edgesr.runtime.bundle import RESTORATION
 from edgesr.runtime.common.errors import EdgesrError
-from edgesr.runtime.common.files import refuse_inputs, refuse_overwrite, write_atomically
-from edgesr.runtime.common.sizes import DEFAULT_SIZE
+from edgesr.runtime.common.files import Output, already_exists, refuse_inputs, write_atomically
+from edgesr.runtime.common.sizes import Size
 from edgesr.tasks import task_of
 from edgesr.training.checkpoint import differences
-from edgesr.training.dataset import split_photos
-from edgesr.training.jobs import Run, distill
+from edgesr.training.jobs import Run, distill, stored_recipe
+from edgesr.training.photos import Photos
 from edgesr.training.recipe import load_recipe
 
 log = logging.getLogger(__name__)
@@ -31,15 +35,17 @@ log = logging.getLogger(__name__)
 DEMO_MINUTES = 2.0
 DISTILL_SHARE = 0.6
 ROUNDS = 3
-BENCH_FRAMES = 20
+DEFAULT_TARGET = "jetson-nano"
+BENCH_GMACS = 1000
+"""Of work, at most, goes into timing the bundle."""
 
 
 def run_pipeline(
     out: StrPath,
     data: StrPath | None = None,
-    teacher: StrPath = "casr-teacher",
+    teacher: AnyModel = "casr-teacher",
     student: StrPath = "casr-nano",
-    size: tuple[int, int] = DEFAULT_SIZE,
+    size: Size | None = None,
     ratio: float = 0.3,
     steps: int | None = None,
     minutes: float | None = None,
@@ -47,62 +53,106 @@ def run_pipeline(
     device: str = "auto",
     settings: list[str] | None = None,
     force: bool = False,
+    model: AnyModel | None = None,
+    init: StrPath | None = None,
+    target: str | None = None,
+    fps: float | None = None,
+    max_params: int | None = None,
 ) -> dict[str, Any]:
-    """Leave the models, the bundle and report.html in `out`. The length covers all training."""
-    out, settings = Path(out), settings or []
-    recipe = load_recipe(student, settings)
-    network = build_network(recipe.network)
+    """Leave the models, the bundle and report.html in `out`. The length covers all training.
+
+    With `model` there is no distillation, and that model is pruned in the student's place.
+    """
+    out, settings, distills = Path(out), settings or [], model is None
+    target = target or (None if fps or max_params else DEFAULT_TARGET)
+    choose_budget(target, fps, max_params)
+    if model is None:
+        recipe = load_recipe(student, settings)
+        first, source = Model(str(student), build_network(recipe.network)), teacher
+    elif (teacher, student, init) != ("casr-teacher", "casr-nano", None):
+        raise EdgesrError("--model is pruned as it is. Leave out --teacher, --student and --init.")
+    else:
+        first, source = open_model(model, size), model
+        recipe = stored_recipe(first, settings)
+    network, size = first.network, size or own_size(first.network)
     if network.task != RESTORATION:
-        raise EdgesrError(f"--student {student} is a codec. Run distill, prune and export on it.")
+        raise EdgesrError(f"{first.name} is a codec. Run distill, prune and export on it.")
     # Whatever a later stage would refuse is refused before the training.
-    task_of(network).check_teacher(task_of(load_model(find_weights(teacher)).network))
+    origin = open_model(teacher) if distills else first
+    task_of(network).check_teacher(task_of(origin.network))
     plan_cuts(network, ratio)
     check_export_size(size, network.scale)
-    distilled, pruned, bundle = (
-        out / "student.safetensors",
-        out / "pruned.safetensors",
-        out / "bundle",
-    )
-    refuse_inputs([find_weights(teacher)], [distilled, pruned])
+    if not distills:
+        trace(network, size)
+    distilled, pruned = out / "student.safetensors", out / f"pruned{first.suffix}"
+    bundle, pages = out / "bundle", [out / "report.html", out / "report.json"]
+    files = [*pages, *[distilled] * distills, pruned]
+    refuse_inputs([find_weights(source)] if isinstance(source, str | Path) else [], files)
     if steps is None and minutes is None:
-        steps, minutes = (recipe.schedule.steps, None) if data else (None, DEMO_MINUTES)
+        full = recipe.schedule.steps if distills else DEFAULT_STEPS
+        steps, minutes = (full, None) if data else (None, DEMO_MINUTES)
     length = Run(out, out, steps, minutes).length(0)
-    held_out = split_photos(Path(data))[1] if data else sample_photos(TESTING)
-    asked = [data, teacher, recipe.model_dump(mode="json"), ratio, steps, minutes, seed]
+    photos = Photos(Path(data)) if data else None
+    named = source if isinstance(source, str | Path) else origin.model_id
+    asked = [data, named, recipe.model_dump(mode="json"), ratio, steps, minutes, seed, init]
     journal = _Journal(out / "unfinished.json", json.dumps(asked, default=str))
+    # Only what is there now may be replaced, and not what appears during the hours to come.
+    existing = [path for path in (*files, bundle) if path.exists()]
     if not journal.resume():
-        for path in (out / "report.html", out / "report.json", distilled, pruned, bundle):
-            refuse_overwrite(path, force)
+        if existing and not force:
+            raise already_exists(existing[0])
         journal.save()
+    page, facts = (Output(path, force=True) for path in pages)
 
     with tempfile.TemporaryDirectory() as scratch:
-        photos = data or _copy(sample_photos(TRAINING), Path(scratch, "samples"))
-        tests = _copy(held_out, Path(scratch, "tests"))
+        folder = data or _copy(sample_photos(TRAINING), Path(scratch, "samples"))
 
-        def run(target: Path, share: float) -> Run:
+        def run(path: Path, share: float) -> Run:
             part = length.share(share)
-            return Run(photos, target, part.steps, part.minutes, seed, device, settings, force=True)
+            options = part.steps, part.minutes, seed, device, settings
+            return Run(folder, path, *options, force=path in existing)
 
-        if "distill" not in journal.finished or not distilled.exists():
-            distill(teacher, student, run(distilled, DISTILL_SHARE))
+        if distills and ("distill" not in journal.finished or not distilled.exists()):
+            distill(teacher, student, run(distilled, DISTILL_SHARE), init)
             journal.save("distill")
         if "prune" not in journal.finished or not pruned.exists():
-            prune(distilled, run(pruned, 1 - DISTILL_SHARE), ratio, rounds=ROUNDS, teacher=teacher)
+            if distills:
+                share = 1 - DISTILL_SHARE
+                prune(distilled, run(pruned, share), ratio, rounds=ROUNDS, teacher=teacher)
+            else:
+                prune(source, run(pruned, 1), ratio)
             journal.save("prune")
-        exported = export_model(pruned, bundle, size, trt=True, force=True)
-        log.info("Measuring each stage.")
-        models = {"teacher": teacher, "distilled": distilled, "pruned": pruned}
-        report = {
-            "report": str(out / "report.html"),
-            "size": list(size),
-            "test_photos": len(held_out),
-            "skipped_photos": load_model(pruned).lineage[-1]["skipped_photos"],
-            "stages": {name: _measure(model, tests, size) for name, model in models.items()},
-            "export": exported,
-            "bench": api.bench(bundle, target="jetson-nano"),
-        }
-        write_atomically(out / "report.json", json.dumps(report, indent=1).encode())
-        write_report(report, compare_pictures(models, tests), out / "report.html")
+    replaces = bundle in existing
+    exported = export_model(pruned, bundle, size, trt=True, force=replaces, target=target)
+
+    log.info("Measuring each stage.")
+    lineage = open_model(pruned).lineage[-1 - distills :]
+    shipped = lineage[-1]["comparison"]["shipped"]
+    models: dict[str, AnyModel] = {"shipped": shipped["name"]} if shipped else {}
+    models |= {"teacher": teacher, "distilled": distilled} if distills else {"original": source}
+    link = recipe.picture_link.model_copy(update={"clean_share": 0.0})
+    links = (
+        PRESETS
+        if network.trained_on_link
+        else {next(iter(lineage[-1]["comparison"]["after"])): link}
+    )
+    tests = (photos and photos.testing) or sample_photos(TESTING)
+    stages, pictures = measure_stages({**models, "pruned": pruned}, tests, links, size)
+    frames = min(max(round(BENCH_GMACS / (stages["pruned"]["gmacs"] or 1)), 3), 100)
+    report = {
+        "report": str(page.path),
+        "size": list(size),
+        "demo": data is None,
+        "test_photos": len(tests),
+        "own_test_photos": bool(photos and photos.testing),
+        "skipped_photos": lineage[-1]["skipped_photos"],
+        "runs": {entry["command"]: entry for entry in lineage},
+        "stages": stages,
+        "export": exported,
+        "bench": api.bench(bundle, frames=frames, target=target, fps=fps, max_params=max_params),
+    }
+    facts.write(json.dumps(report, indent=1).encode())
+    page.write(render_report(report, pictures).encode(errors="replace"))
     journal.path.unlink()
     return report
 
@@ -139,20 +189,3 @@ def _copy(paths: list[Path], folder: Path) -> Path:
     for index, path in enumerate(paths):  # numbered, since subfolders may repeat a name
         write_atomically(folder / f"{index:02}-{path.name}", path.read_bytes())
     return folder
-
-
-def _measure(model: StrPath, tests: Path, size: tuple[int, int]) -> dict[str, Any]:
-    timing = api.bench(model, size, BENCH_FRAMES)
-    scores = {preset: api.evaluate(model, tests, channel=preset) for preset in PRESETS}
-    graph = timing["graphs"]["model"]
-    return {
-        "params": timing["params"],
-        "gmacs": graph["gmacs"],
-        "latency_ms": timing["latency_ms"]["p50"],
-        "backend": timing["backend"],
-        "nano_estimate_ms": graph["nano_estimate_ms"],
-        "psnr_db": {preset: score["psnr_db"] for preset, score in scores.items()},
-        "bicubic_psnr_db": {
-            preset: score["bicubic"]["psnr_db"] for preset, score in scores.items()
-        },
-    }

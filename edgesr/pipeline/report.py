@@ -1,75 +1,103 @@
 """The pipeline's report: one HTML file that needs no other."""
 
-import base64
+from collections.abc import Iterator
 from importlib.resources import files
-from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import numpy as np
 from jinja2 import Template
 
-from edgesr import api
-from edgesr.channels.config import PRESETS
-from edgesr.evaluation.batch import each_file, pictures_in, read_target
-from edgesr.evaluation.damage import damage_picture
-from edgesr.evaluation.metrics import bicubic, crop_to_multiple, score_luma
-from edgesr.runtime.common.files import write_atomically
-from edgesr.runtime.media.pictures import encode_picture
+from edgesr.pipeline.measure import SHOWN_LINK, Tile
+from edgesr.pipeline.notes import pruning_notes, training_notes
+from edgesr.runtime.bench.boards import BOARDS
+from edgesr.training.judging import NOTICEABLE_DB, summary
 
-SHOWN_PHOTOS, SHOWN_SIDE, SHOWN_PRESET = 3, 512, "moderate"
-
-Tile = dict[str, str]
+Report = dict[str, Any]
 
 
-def stage_rows(report: dict[str, Any]) -> list[list[str]]:
-    """The table of stages, with its heading."""
-    bicubic_db = report["stages"]["pruned"]["bicubic_psnr_db"]
-    rows = [
-        [
-            "",
-            *(f"{name}, dB" for name in PRESETS),
-            "parameters",
-            "GMAC",
-            "ms here",
-            "Nano estimate, ms",
-        ],
-        ["bicubic", *(f"{bicubic_db[name]:.2f}" for name in PRESETS), "", "", "", ""],
-    ]
+def _mean_db(stage: Report, key: str = "psnr_db") -> float:
+    return fmean(stage[key].values())
+
+
+def _label(name: str, stage: Report) -> str:
+    return name if name in ("distilled", "pruned") else f"{name} ({stage['name']})"
+
+
+def _quality_rows(report: Report) -> list[list[str]]:
+    stages = report["stages"]
+    scores = {_label(name, stage): stage["psnr_db"] for name, stage in stages.items()}
+    scores = {"bicubic": stages["pruned"]["bicubic_psnr_db"], **scores}
+    rows = [[name, *(f"{db:.2f}" for db in each.values())] for name, each in scores.items()]
+    return [["", *scores["bicubic"]], *rows]
+
+
+def _cost_rows(report: Report) -> list[list[str]]:
+    target = report["bench"]["target"] or "jetson-nano"
+    rows = [["", "parameters", "GMAC", "ms here", f"ms on {BOARDS[target].title}, estimated"]]
     for name, stage in report["stages"].items():
-        quality = (f"{stage['psnr_db'][preset]:.2f}" for preset in PRESETS)
-        cost = f"{stage['params']:,}", f"{stage['gmacs']:.2f}", f"{stage['latency_ms']:.1f}"
-        rows.append([name, *quality, *cost, "{:.0f} to {:.0f}".format(*stage["nano_estimate_ms"])])
+        estimate = (stage["estimates_ms"] or {}).get(target)
+        rows.append(
+            [
+                _label(name, stage),
+                f"{stage['params']:,}",
+                f"{stage['gmacs']:.2f}" if estimate else "",
+                f"{stage['latency_ms']:.1f}",
+                "{:.0f} to {:.0f}".format(*estimate) if estimate else "",
+            ]
+        )
     return rows
 
 
-def compare_pictures(models: dict[str, str | Path], folder: Path) -> list[list[Tile]]:
-    """For a few photos: what arrived, what each model makes of it, and the original."""
-    restorers = {name: api.load(model) for name, model in models.items()}
-    scale = restorers["pruned"].bundle.scale
-
-    def compare(index: int, path: Path) -> list[Tile]:
-        photo = read_target(path, scale)
-        top, left = (max(side - SHOWN_SIDE, 0) // 2 for side in photo.shape[:2])
-        target = crop_to_multiple(photo[top : top + SHOWN_SIDE, left : left + SHOWN_SIDE], scale)
-        low_res, lost = damage_picture(target, PRESETS[SHOWN_PRESET], index, scale)
-        outputs = {"received, bicubic": bicubic(low_res, scale)}
-        outputs |= {name: restorer.restore(low_res, lost) for name, restorer in restorers.items()}
-        tiles = [
-            _tile(f"{name}: {score_luma(output, target, scale).psnr_db:.2f} dB", output)
-            for name, output in outputs.items()
-        ]
-        return [*tiles, _tile("original", target)]
-
-    return list(each_file(pictures_in(folder)[:SHOWN_PHOTOS], compare)[0].values())
+def stage_rows(report: Report) -> list[list[str]]:
+    """The table of stages for a terminal, with its heading."""
+    (head, bicubic, *quality), (cost_head, *costs) = _quality_rows(report), _cost_rows(report)
+    return [
+        ["", *(f"{name}, dB" for name in head[1:]), *cost_head[1:]],
+        [*bicubic, *[""] * len(cost_head[1:])],
+        *([*left, *right[1:]] for left, right in zip(quality, costs, strict=True)),
+    ]
 
 
-def _tile(caption: str, bgr: np.ndarray) -> Tile:
-    return {"caption": caption, "jpeg": base64.b64encode(encode_picture(bgr, "tile.jpg")).decode()}
+def conclusions(report: Report) -> Iterator[str]:
+    """How the pruned model's quality stands, in plain words."""
+    stages = report["stages"]
+    ours = _mean_db(stages["pruned"])
+    gains = {"bicubic": ours - _mean_db(stages["pruned"], "bicubic_psnr_db")}
+    for name in ("original", "shipped"):
+        if name in stages:
+            gains[f"the {name} {stages[name]['name']}"] = ours - _mean_db(stages[name])
+    yield summary(gains)
+    if "shipped" in stages and ours < _mean_db(stages["shipped"]) - NOTICEABLE_DB:
+        yield f"Use {stages['shipped']['name']} instead, or train for longer on more pictures."
 
 
-def write_report(report: dict[str, Any], pictures: list[list[Tile]], path: Path) -> None:
-    template = Template((files(__package__) / "report.html").read_text("utf-8"), autoescape=True)
-    page = template.render(
-        rows=stage_rows(report), pictures=pictures, preset=SHOWN_PRESET, **report
+def _change(before: Report, after: Report) -> str:
+    """What one stage did to quality, size and latency."""
+    return (
+        f"Mean PSNR went from {_mean_db(before):.2f} to {_mean_db(after):.2f} dB, the parameters "
+        f"from {before['params']:,} to {after['params']:,}, and a frame here from "
+        f"{before['latency_ms']:.1f} to {after['latency_ms']:.1f} ms."
     )
-    write_atomically(path, page.encode(errors="replace"))
+
+
+def render_report(report: Report, pictures: list[list[Tile]]) -> str:
+    stages, runs, bench = report["stages"], report["runs"], report["bench"]
+    told = {"prune": [_change(stages.get("distilled") or stages["original"], stages["pruned"])]}
+    told["prune"] += pruning_notes(runs["prune"])
+    if "distill" in runs:
+        change = _change(stages["teacher"], stages["distilled"])
+        told["distill"] = [f"From teacher to student: {change[0].lower()}{change[1:]}"]
+        told["distill"] += training_notes(runs["distill"])
+    links = list(stages["pruned"]["psnr_db"])
+    template = Template((files(__package__) / "report.html").read_text("utf-8"), autoescape=True)
+    return template.render(
+        quality=_quality_rows(report),
+        costs=_cost_rows(report),
+        conclusions=list(conclusions(report)),
+        told=told,
+        board=f"the {BOARDS[bench['target']].title}" if bench["target"] else "this machine",
+        links=links,
+        shown=SHOWN_LINK if SHOWN_LINK in links else links[0],
+        pictures=pictures,
+        **report,
+    )

@@ -7,35 +7,41 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
-from edgesr.catalog import StrPath
+from edgesr.catalog import AnyModel
+from edgesr.channels.generator import Generator
 from edgesr.networks.model_file import Model, save_model
 from edgesr.networks.registry import Network
-from edgesr.pruning.channels import Cut, apply_cut, plan_cuts
+from edgesr.opening import open_model
+from edgesr.pruning.channels import Cut, apply_cuts, layers_left, plan_cuts
+from edgesr.pruning.refit import refit
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.tasks import task_of
 from edgesr.tasks.recipe import Recipe
-from edgesr.training.devices import rank
-from edgesr.training.jobs import Run, identify, record
+from edgesr.training.dataset import PhotoDataset
+from edgesr.training.devices import agreed, rank
+from edgesr.training.jobs import Run, identify, record, stored_recipe
+from edgesr.training.judging import Judge
 from edgesr.training.loop import Length, Trainer
-from edgesr.training.recipe import parse_recipe
 
 log = logging.getLogger(__name__)
 
 DEFAULT_STEPS = 2000
+REFIT_CROPS = 32
 EARLY_SHARE = 0.2
 """Of the fine-tuning, for all rounds but the last: later cuts undo much of what they learn."""
 
 
 def prune(
-    model: StrPath,
+    model: AnyModel,
     run: Run,
     ratio: float = 0.3,
     max_drop: float = 0.05,
     rounds: int | None = None,
-    teacher: StrPath | None = None,
+    teacher: AnyModel | None = None,
 ) -> Model:
-    """Prune one group of layers a round, or all of them in `rounds`.
+    """Prune one group of layers a round, or all of them in `rounds`; an imported model in one.
 
     Stops at the first round that leaves the validation PSNR more than `max_drop` (a share) below
     where it began, and keeps the round before. The last lineage entry tells what happened.
@@ -43,45 +49,54 @@ def prune(
     if not 0 <= max_drop < 1:
         raise EdgesrError(f"--max-drop is a share, such as 0.05 for 5%, not {max_drop}.")
     length = run.length(DEFAULT_STEPS)
-    start, teacher_model = run.open(model, teacher)
-    assert start is not None
+    start = open_model(model)
+    output = run.output(start, model, teacher)
+    teacher_model = None if teacher is None else open_model(teacher)
     if teacher_model:
         task_of(start.network).check_teacher(task_of(teacher_model.network))
     cuts = plan_cuts(start.network, ratio)
-    table = {**start.recipe, "network": start.network.config.model_dump()}
-    # Whether to compile is up to this machine, not to the one that trained the model.
-    recipe = parse_recipe(table, f"of {model}", ["schedule.compile=false", *run.settings])
-    dataset = run.dataset(recipe)
-    batches = np.array_split(np.arange(len(cuts)), min(rounds or len(cuts), len(cuts)))
+    recipe = stored_recipe(start, run.settings)
+    dataset = run.dataset(recipe, start.network)
+    network, imported = start.network.to(dataset.device), not start.network.trained_on_link
+    judge = choose = Judge(network, dataset, recipe)
+    if imported and not (teacher_model or run.inputs):
+        # How it was trained is unknown, so it learns to be what it was.
+        teacher_model, choose = copy.deepcopy(start), judge.likeness_to(network)
+    rounds = min(rounds or (1 if imported else len(cuts)), len(cuts))
+    batches = np.array_split(np.arange(len(cuts)), rounds)
     identity = identify(recipe, dataset, model=start, teacher=teacher_model)
     identity |= {"ratio": ratio, "rounds": len(batches)}
 
-    network = start.network.to(dataset.device)
-    before_db = fmean(task_of(network).validate(dataset.validation, recipe).values())
+    before_db = after_db = fmean(judge(network).values())
     made: list[Cut] = []
-    runs, checkpoints = [], []
+    runs, checkpoints, refitted, on_added = [], [], [], 0
     failed: dict[str, Any] | None = None
     for number, batch in enumerate(batches, 1):
         candidate: Network = copy.deepcopy(network)
-        for index in batch:
-            apply_cut(candidate, cuts[index])
+        kept = apply_cuts(candidate, chosen := [cuts[index] for index in batch])
+        mended = _refitted(candidate, network, kept, run, recipe, dataset)
+        if agreed(fmean(choose(mended).values()) > fmean(choose(candidate).values())):
+            candidate = mended
         last = number == len(batches)
-        objective = task_of(candidate).objective(
-            _fine_tuning(recipe, last), teacher_model.network if teacher_model else None
-        )
+        objective = run.objective(candidate, _fine_tuning(recipe, last), teacher_model)
         # A finished round resumes at its end, so its checkpoint is also its result.
-        trainer = Trainer(objective, dataset, run.folder / f"round-{number}", identity, number)
+        trainer = Trainer(
+            objective, dataset, run.folder / f"round-{number}", identity, number, choose
+        )
         progress = trainer.run(
             _round_length(length, last, len(batches)), f"round {number}/{len(batches)}"
         )
         checkpoints.append(trainer.checkpoint.path)
-        assert progress.best_db is not None
-        if not progress.best_db >= before_db * (1 - max_drop):
-            failed = {"round": number, "validation_db": progress.best_db}
+        reached_db = progress.best_db if choose is judge else fmean(judge(candidate).values())
+        assert reached_db is not None
+        if not agreed(reached_db >= before_db * (1 - max_drop)):
+            failed = {"round": number, "validation_db": reached_db}
             break
-        network = candidate
-        made += [cuts[index] for index in batch]
+        network, after_db = candidate, reached_db
+        made += chosen
         runs.append(progress)
+        refitted.append(candidate is mended)
+        on_added += _added_channels_cut(start, chosen, kept)
 
     if failed:
         fall = (
@@ -97,12 +112,47 @@ def prune(
     entry = record("prune", runs, dataset, teacher_model)
     entry |= {"ratio": ratio, "before_db": before_db, "failed_round": failed}
     entry |= {"rounds": len(runs), "cuts": [cut._asdict() for cut in made]}
+    entry |= {"validation_db": after_db, "refitted_rounds": sum(refitted)}
+    entry |= {"left": layers_left(start.network, network, ratio) if not failed else {}}
+    if start.lineage and start.lineage[-1].get("shipped_widths"):
+        entry["share_on_added"] = on_added / sum(cut.before - cut.after for cut in made)
+    entry["comparison"] = judge.comparison(judge.test(start.network), network)
     lineage = [*start.lineage, entry]
     pruned = Model(Path(run.out).stem, network.cpu().eval(), identity["recipe"], lineage)
     if rank() == 0:
-        save_model(pruned, Path(run.out))
+        save_model(pruned, output)
     _discard(checkpoints)
     return pruned
+
+
+def _refitted(
+    cut: Network,
+    original: Network,
+    kept: dict[str, list[int]],
+    run: Run,
+    recipe: Recipe,
+    dataset: PhotoDataset,
+) -> Network:
+    """A copy of `cut`, refitted on training crops."""
+    network, rng = copy.deepcopy(cut), np.random.default_rng(run.seed)
+    count = -(-REFIT_CROPS // recipe.data.batch)
+    crops = torch.cat([dataset.crops(0, rng) for _ in range(count)]) / 255
+    data = recipe.data.model_copy(update={"batch": len(crops)})
+    objective = run.objective(network, recipe.model_copy(update={"data": data}), None)
+    batch = objective.to(dataset.device).prepare(
+        crops, rng, Generator(run.seed, dataset.device), False
+    )
+    refit(network, original, kept, objective, batch)
+    return network
+
+
+def _added_channels_cut(start: Model, cuts: list[Cut], kept: dict[str, list[int]]) -> int:
+    """How many of the removed channels had been added to shipped weights in the run before."""
+    shipped = start.lineage[-1].get("shipped_widths", {}) if start.lineage else {}
+    return sum(
+        len(set(range(shipped.get(cut.layer, cut.before), cut.before)) - set(kept[cut.layer]))
+        for cut in cuts
+    )
 
 
 def _discard(checkpoints: list[Path]) -> None:

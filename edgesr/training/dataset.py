@@ -3,9 +3,7 @@
 What a step gets depends on the seed and the step alone, so a resumed run sees the same data.
 """
 
-import logging
 import os
-import re
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -16,18 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgesr.evaluation.metrics import crop_to_multiple
+from edgesr.evaluation.samples import TESTING, sample_photos
 from edgesr.runtime.common.errors import EdgesrError
-from edgesr.runtime.media.pictures import find_pictures, read_bgr
 from edgesr.tasks.recipe import Data
+from edgesr.training.photos import Inputs, Photos
 
-log = logging.getLogger(__name__)
-
-VALIDATION_SHARE = 0.05
-MAX_VALIDATION_PHOTOS = 16
-VALIDATION_SIDE = 480
+HELD_OUT_SIDE, SAMPLE_SIDE = 480, 240
 CELL = 32
-# DIV2K and Flickr2K come with reduced copies, which are no ground truth.
-REDUCED_COPIES = re.compile(r"(DIV2K|Flickr2K)_.*LR_")
 
 
 class Pool(NamedTuple):
@@ -40,47 +34,31 @@ class Pool(NamedTuple):
     complete: bool
 
 
-def split_photos(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Training and validation photos. Every run on a folder holds out the same ones."""
-    paths = [
-        path
-        for path in find_pictures(folder)
-        if not REDUCED_COPIES.search(str(path.relative_to(folder)))
-    ]
-    count = min(max(round(len(paths) * VALIDATION_SHARE), 1), MAX_VALIDATION_PHOTOS)
-    stride = max(len(paths) // count, 1)
-    stretches = (paths[start : start + stride] for start in range(0, count * stride, stride))
-    # From each stretch of the folder, the first usable photo from its middle on.
-    picks = (
-        next(filter(_can_validate, part[stride // 2 :] + part[: stride // 2]), None)
-        for part in stretches
-    )
-    held_out = [path for path in picks if path]
-    if len(paths) < 2 or not held_out:
-        raise EdgesrError(
-            f"{folder} needs two or more readable full-size photos, since some are held out "
-            "for validation. Add some."
-        )
-    return [path for path in paths if path not in held_out], held_out
-
-
-def _can_validate(path: Path) -> bool:
-    try:
-        return min(read_bgr(path).shape[:2]) >= 24
-    except EdgesrError:
-        return False  # it is reported when training meets it
-
-
-def _read_rgb(path: Path) -> np.ndarray:
-    return cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
-
-
 class PhotoDataset:
-    def __init__(self, folder: Path, data: Data, device: torch.device, seed: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        data: Data,
+        device: torch.device,
+        seed: int,
+        scale: int = 1,
+        inputs: Inputs | None = None,
+    ) -> None:
+        """With `inputs`, each photo or crop is a pair of 7 channels, as `Photos.read` gives it."""
         self.folder, self.data, self.device, self.seed = folder, data, device, seed
-        self.unreadable: set[Path] = set()
-        self.paths, held_out = split_photos(folder)
-        self.validation = [self._tensor(_centre(_read_rgb(path))) for path in held_out]
+        self.photos = photos = Photos(folder, inputs)
+        self.paths, self.unreadable = photos.training, photos.unreadable
+        self._grid = scale if inputs else 1
+
+        def centres(paths: list[Path], side: int) -> list[Tensor]:
+            crops = (_centre(photos.read(path), side, self._grid) for path in paths)
+            return [self._tensor(crop_to_multiple(crop, scale)) for crop in crops]
+
+        self.validation = centres(photos.validation, HELD_OUT_SIDE)
+        self.testing = centres(photos.testing, HELD_OUT_SIDE) or centres(
+            sample_photos(TESTING), SAMPLE_SIDE
+        )
+        """Photos that neither train nor choose a checkpoint. A small folder can spare none."""
         self._loader = ThreadPoolExecutor(1)
         self._turns: dict[int, Future[Pool]] = {}
         self._whole: Pool | None = None
@@ -93,6 +71,7 @@ class PhotoDataset:
         for index, top, left in cells + rng.integers(0, [1, CELL, CELL], cells.shape):
             photo = pool.photos[index]
             top, left = min(top, photo.shape[1] - side), min(left, photo.shape[2] - side)
+            top, left = top - top % self._grid, left - left % self._grid
             crops.append(photo[:, top : top + side, left : left + side])
         return torch.stack(crops)
 
@@ -146,12 +125,12 @@ class PhotoDataset:
         """A photo at each zoom that leaves room for a crop."""
         path = self.paths[index]
         try:
-            photo = _read_rgb(path)
+            photo = self.photos.read(path)
         except EdgesrError as error:
-            if path not in self.unreadable:
-                log.warning("Skipped: %s", error)
-            self.unreadable.add(path)
+            self.photos.skip(path, error)
             return []
+        if self.photos.inputs:  # zooming would change the damage
+            return [photo] if min(photo.shape[:2]) >= self.data.crop else []
         return [
             cv2.resize(photo, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
             for zoom in self.data.zooms
@@ -162,10 +141,11 @@ class PhotoDataset:
         return torch.from_numpy(photo).permute(2, 0, 1).contiguous().to(self.device)
 
 
-def _centre(photo: np.ndarray) -> np.ndarray:
+def _centre(photo: np.ndarray, most: int, grid: int) -> np.ndarray:
     """A multiple of 24 a side suits every scale and stride."""
-    height, width = (min(side, VALIDATION_SIDE) // 24 * 24 for side in photo.shape[:2])
+    height, width = (min(side, most) // 24 * 24 for side in photo.shape[:2])
     top, left = (photo.shape[0] - height) // 2, (photo.shape[1] - width) // 2
+    top, left = top - top % grid, left - left % grid
     return photo[top : top + height, left : left + width]
 
 

@@ -1,25 +1,34 @@
 """`train` and `distill`: from a recipe and a folder of photos to a model file."""
 
 import hashlib
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from edgesr.catalog import StrPath, find_weights
-from edgesr.networks.model_file import Model, load_model, save_model
-from edgesr.networks.registry import Network
+from edgesr.catalog import AnyModel, StrPath, find_weights, is_imported
+from edgesr.networks.model_file import Model, save_model
+from edgesr.networks.registry import Network, RestorationNetwork
 from edgesr.networks.widths import build_network
+from edgesr.opening import open_model
 from edgesr.runtime.common.errors import EdgesrError
-from edgesr.runtime.common.files import refuse_inputs, refuse_overwrite
+from edgesr.runtime.common.files import Output, refuse_inputs
 from edgesr.tasks import task_of
+from edgesr.tasks.objective import Objective
+from edgesr.tasks.pairs import PairObjective
 from edgesr.tasks.recipe import Recipe
 from edgesr.training.checkpoint import Progress
 from edgesr.training.dataset import PhotoDataset
 from edgesr.training.devices import describe_device, open_device, rank
+from edgesr.training.judging import Judge
 from edgesr.training.loop import Length, Trainer
-from edgesr.training.recipe import load_recipe
+from edgesr.training.photos import Inputs
+from edgesr.training.recipe import load_recipe, parse_recipe
+from edgesr.training.starting import RATE_SHARE, SCRATCH, Start, shipped_start
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,9 @@ class Run:
     settings: list[str] = field(default_factory=list)
     """Lines of TOML that override the recipe, such as "data.batch=8"."""
     force: bool = False
+    inputs: StrPath | None = None
+    """The user's own inputs for the pictures in `data`, in place of simulated damage."""
+    lost: str | None = None
 
     @property
     def folder(self) -> Path:
@@ -47,27 +59,49 @@ class Run:
         unset = self.steps is None and self.minutes is None
         return Length(default_steps if unset else self.steps, self.minutes)
 
-    def open(self, *inputs: StrPath | None) -> list[Model | None]:
-        """Check the destination before any work, and load the models that the run reads."""
+    def output(self, made: Model, *read: AnyModel | None) -> Output:
+        """Check the destination before any work. `read` are the models that the run reads."""
         out = Path(self.out)
-        if out.suffix != ".safetensors" or out.is_dir():
-            raise EdgesrError(f"--out {out} must be a file name that ends in .safetensors.")
-        paths = [None if name is None else find_weights(name) for name in inputs]
-        refuse_inputs([path for path in paths if path], [out])
-        refuse_overwrite(out, self.force)
-        return [load_model(path) if path else None for path in paths]
+        if out.suffix != made.suffix or out.is_dir():
+            raise EdgesrError(f"--out {out} must be a file name that ends in {made.suffix}.")
+        refuse_inputs([find_weights(each) for each in read if isinstance(each, str | Path)], [out])
+        return Output(out, self.force)
 
-    def dataset(self, recipe: Recipe) -> PhotoDataset:
-        return PhotoDataset(Path(self.data), recipe.data, open_device(self.device), self.seed)
+    def dataset(self, recipe: Recipe, network: Network) -> PhotoDataset:
+        if self.lost and not self.inputs:
+            raise EdgesrError("--lost is about the pictures in --inputs. Give that too.")
+        if self.inputs and not isinstance(network, RestorationNetwork):
+            raise EdgesrError("--inputs is for picture models. A codec trains on --data alone.")
+        if self.inputs and any(port.state_from for port in network.extra_inputs):  # type: ignore[union-attr]
+            raise EdgesrError(
+                "--inputs is for models without state, such as casr-nano. Leave it out."
+            )
+        inputs = Inputs(Path(self.inputs), self.lost, network.scale) if self.inputs else None
+        device = open_device(self.device)
+        return PhotoDataset(Path(self.data), recipe.data, device, self.seed, network.scale, inputs)
+
+    def objective(self, network: Any, recipe: Recipe, teacher: Model | None) -> Objective:
+        teaching: Any = teacher and teacher.network
+        if self.inputs:
+            return PairObjective(network, recipe, teaching)
+        return task_of(network).objective(recipe, teaching)
+
+
+def stored_recipe(model: Model, settings: list[str]) -> Recipe:
+    table = {**model.recipe, "network": model.network.config.model_dump()}
+    # Whether to compile is up to this machine, not to the one that trained the model.
+    return parse_recipe(table, f"of {model.name}", ["schedule.compile=false", *settings])
 
 
 def identify(recipe: Recipe, dataset: PhotoDataset, **models: Model | None) -> dict[str, Any]:
     """What makes two runs the same run. The length is left out, so it may change on resuming."""
-    names = sorted(bytes(path.relative_to(dataset.folder)) for path in dataset.paths)
+    photos = dataset.photos
+    names = sorted(bytes(photos.names[path]) for path in photos.training + photos.testing)
     return {
         "recipe": recipe.model_dump(mode="json"),
         "seed": dataset.seed,
         "data": hashlib.sha256(b"\0".join(names)).hexdigest()[:16],
+        "inputs": photos.inputs and [photos.inputs.folder.name, photos.inputs.lost],
         **{role: model and model.model_id for role, model in models.items()},
     }
 
@@ -86,53 +120,97 @@ def record(
         "data_share": round(sum(run.data_seconds for run in runs) / (seconds or 1), 3),
         "device": describe_device(dataset.device),
         "seed": dataset.seed,
-        "photos": len(dataset.paths) - len(dataset.unreadable),
+        "photos": len(set(dataset.paths) - dataset.unreadable),
         "skipped_photos": len(dataset.unreadable),
         "validation_db": runs[-1].best_db,
         "curve": runs[-1].history,
     }
 
 
-def train(recipe: StrPath, run: Run, init: StrPath | None = None) -> Model:
-    """Train a recipe's network against the ground truth, from scratch or from `init`."""
+def train(recipe: AnyModel, run: Run, init: StrPath | None = None) -> Model:
+    """Train a recipe's network, or an imported model, against the ground truth.
+
+    It starts from `init`, or else from any shipped weights that fit. "none" is random weights.
+    """
     return _fit("train", recipe, run, init, None)
 
 
-def distill(teacher: StrPath, student: StrPath, run: Run, init: StrPath | None = None) -> Model:
-    """Train the `student` recipe's network to match `teacher`."""
+def distill(teacher: AnyModel, student: AnyModel, run: Run, init: StrPath | None = None) -> Model:
+    """Train the `student` recipe's network to match `teacher`. It starts as in `train`."""
     return _fit("distill", student, run, init, teacher)
 
 
 def _fit(
-    command: str, name: StrPath, run: Run, init: StrPath | None, teacher_name: StrPath | None
+    command: str, name: AnyModel, run: Run, init: StrPath | None, teacher_name: AnyModel | None
 ) -> Model:
     # Distillation has no perceptual term, so later fine-tuning must not inherit one.
-    recipe = load_recipe(
-        name, [*run.settings, "loss.perceptual=0"] if teacher_name else run.settings
-    )
+    settings = run.settings if teacher_name is None else [*run.settings, "loss.perceptual=0"]
+    recipe, start = _begin(name, init, settings, run.seed)
     length = run.length(recipe.schedule.steps)
-    start, teacher = run.open(init, teacher_name)
+    teacher = None if teacher_name is None else open_model(teacher_name)
     torch.manual_seed(run.seed)
-    network = _starting_network(recipe, name, start)
+    model = start.model if start else Model("", build_network(recipe.network))
+    network, first = model.network, start and start.model
+    if start and init not in (None, SCRATCH):
+        network = _adapted(model, recipe, name)
+    read = name if model.suffix == ".onnx" else None if init == SCRATCH else init
+    output = run.output(model, read, teacher_name)
     if teacher:
         task_of(network).check_teacher(task_of(teacher.network))
-    dataset = run.dataset(recipe)
-    objective = task_of(network).objective(recipe, teacher.network if teacher else None)
-    identity = identify(recipe, dataset, init=start, teacher=teacher)
-    trainer = Trainer(objective, dataset, run.folder, identity)
-    progress = trainer.run(length, command)
-    entry = {**record(command, [progress], dataset, teacher), "init": identity["init"]}
-    lineage = [*(start.lineage if start else []), entry]
+    dataset = run.dataset(recipe, network)
+    judge = Judge(network, dataset, recipe)
+    identity = identify(recipe, dataset, init=first, teacher=teacher)
+    before = judge.test(network) if start else None
+    objective = run.objective(network, recipe, teacher)
+    trainer = Trainer(objective, dataset, run.folder, identity, judge=judge)
+    entry = record(command, [trainer.run(length, command)], dataset, teacher)
+    entry |= {"init": identity["init"], "started_from": first and first.name}
+    entry |= {"shipped_widths": start.shipped_widths if start else {}}
+    entry |= {"comparison": judge.comparison(before, network)}
+    if teacher:
+        entry["beta_term"] = teacher.network.trained_on_link and network.trained_on_link
+    lineage = [*model.lineage, entry]
     model = Model(Path(run.out).stem, network.cpu().eval(), identity["recipe"], lineage)
     if rank() == 0:
-        save_model(model, Path(run.out))
+        save_model(model, output)
         trainer.checkpoint.path.unlink(missing_ok=True)
     return model
 
 
-def _starting_network(recipe: Recipe, name: StrPath, start: Model | None) -> Network:
-    if start is None:
-        return build_network(recipe.network)
+def _begin(
+    name: AnyModel, init: StrPath | None, settings: list[str], seed: int
+) -> tuple[Recipe, Start | None]:
+    """The recipe, and the weights to start from."""
+    start: Start | None
+    if isinstance(name, str | Path) and not (Path(name).is_file() and is_imported(Path(name))):
+        recipe = load_recipe(name, settings)
+        if init is not None:
+            return recipe, None if init == SCRATCH else Start(open_model(init), {})
+        torch.manual_seed(seed)
+        if start := shipped_start(recipe.network):
+            log.info(
+                "Starting from the shipped %s; --init %s is for random weights.",
+                start.model.name,
+                SCRATCH,
+            )
+    elif init is not None:
+        raise EdgesrError(
+            "--init goes with a recipe. An imported model starts from its own weights."
+        )
+    else:
+        start = Start(open_model(name), {})
+        start.model.network.fixed_layers()  # refuses a graph that torch cannot train
+        recipe = stored_recipe(start.model, settings)
+        if start.model.lineage and start.model.lineage[-1]["command"] != "prune":
+            return recipe, start  # its rate has been lowered already
+    if start and not any("learning_rate" in setting for setting in settings):
+        rate = recipe.optimizer.learning_rate * RATE_SHARE
+        optimizer = recipe.optimizer.model_copy(update={"learning_rate": rate})
+        recipe = recipe.model_copy(update={"optimizer": optimizer})
+    return recipe, start
+
+
+def _adapted(start: Model, recipe: Recipe, name: AnyModel) -> Network:
     if adapted := start.network.adapted(recipe.network):
         return adapted
     raise EdgesrError(

@@ -35,6 +35,14 @@ MISTAKES = {
     "degrade {photos} --out {photos}": "input",
     "degrade {photos} --out {empty}/d --snr 7": "no recordings",
     "degrade {photos}/coffee.png --out {empty}/d.jpg": ".png",
+    "eval {casr} --data {photos} --vs casr-nano": "same kind and scale",
+    "train {recipe} --data {photos} --out {out} --lost black": "--inputs",
+    "train {recipe} --data {photos} --out {out} --inputs {photos}": "reduced by 2",
+    "prune {codec} --data {photos} --out {out} --inputs {photos}": "picture models",
+    "pipeline --out {empty}/run --model {casr} --student casr-paper": "Leave out",
+    "pipeline --out {empty}/run --fps -1": "--fps",
+    "import {casr} --out {empty}/m.onnx": "edgesr's own",
+    "import {casr} --out {empty}/m.onnx --input-range 255": "0..255",
     "info {empty}": "not a bundle",
     "run nothing {photos} --out {empty}/r": "nothing is not a model",
 }
@@ -54,6 +62,12 @@ def test_a_mistake_gets_one_message_and_writes_nothing(
     assert result.status == 1
     assert message in result.message
     assert not list(empty.iterdir())
+
+
+def test_help_needs_neither_numpy_nor_torch():
+    program = "import sys; sys.modules.update(torch=None, numpy=None)"
+    program += "; from edgesr.cli import main; main()"
+    subprocess.run([sys.executable, "-c", program, "--help"], check=True, capture_output=True)
 
 
 def test_info_works_on_a_recipe(cli):

@@ -47,12 +47,6 @@ def test_a_description_that_lies_is_refused(casr_file, tmp_path, change, message
         load_model(tmp_path / "m.safetensors")
 
 
-def test_a_pickle_is_refused(tmp_path):
-    torch.save({"weight": torch.zeros(1)}, tmp_path / "model.pth")
-    with pytest.raises(EdgesrError, match="never loaded"):
-        load_model(tmp_path / "model.pth")
-
-
 @settings(max_examples=25)
 @given(st.floats(0, 0.999))
 def test_a_file_cut_anywhere_is_refused(casr_file, share):

@@ -36,19 +36,21 @@ def test_the_pipeline_resumes_learns_and_reports(cli, tmp_path, monkeypatch):
     assert (out / "pruned.safetensors").stat().st_mtime_ns == trained
 
     pruned = report["stages"]["pruned"]
-    # Filling holes alone beats bicubic by far, so the rival is the network before its training.
-    distilled, fine_tuned = load_model(out / "pruned.safetensors").lineage
-    assert fine_tuned["curve"][-1]["severe"] > distilled["curve"][0]["severe"] + 0.1
+    shipped, (distilled, cut) = report["stages"]["shipped"], report["runs"].values()
+    assert (distilled["started_from"], distilled["steps"], cut["steps"]) == ("casr-nano", 36, 24)
+    assert cut["share_on_added"] > 0.9
+    for preset, db in shipped["psnr_db"].items():
+        assert pruned["psnr_db"][preset] > db - 0.15
     assert pruned["params"] < report["stages"]["distilled"]["params"]
     assert report["bench"]["verdict"] == "estimated-pass"
-    assert [entry["command"] for entry in load_model(out / "pruned.safetensors").lineage] == [
-        "distill",
-        "prune",
-    ]
+    lineage = load_model(out / "pruned.safetensors").lineage
+    assert [entry["command"] for entry in lineage[-2:]] == ["distill", "prune"]
     page = (out / "report.html").read_text()
     assert f"{pruned['psnr_db']['moderate']:.2f}" in page
     assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
     assert "<b>" not in page
+    for words in ("This is a sample", "20 frames a second", "2,100,000", "had been added"):
+        assert words in page
     assert "--force" in cli(*command).message
     pytest.importorskip("tensorrt_rtx")
     assert (out / "bundle/model.engine").stat().st_size > 100_000

@@ -9,7 +9,7 @@ from edgesr.networks.casr.config import CASRConfig
 from edgesr.networks.model_file import load_model
 from edgesr.networks.widths import build_network, layers_of, widths_of
 from edgesr.pruning import schedule
-from edgesr.pruning.channels import apply_cut, plan_cuts
+from edgesr.pruning.channels import apply_cut, apply_cuts, plan_cuts
 from edgesr.training.loop import Trainer
 from edgesr.training.recipe import load_recipe
 
@@ -63,6 +63,8 @@ def test_prune_reports_before_and_after_and_refuses_a_second_time(cli, casr_file
     assert report["after"]["params"] < report["before"]["params"]
     assert report["after"]["gmacs"] < 0.7 * report["before"]["gmacs"]
     assert (report["before"]["widths"]["stem"], report["after"]["widths"]["stem"]) == (32, 24)
+    assert report["speedup"] > 0
+    assert "detail" in [name for names in report["left"].values() for name in names]
     assert report["rounds"] == len(report["cuts"])
     again = cli(
         "prune", tmp_path / "p.safetensors", "--ratio", 0.2, *options, tmp_path / "q.safetensors"
@@ -87,12 +89,13 @@ def test_pruning_a_codec_keeps_its_ratio(codec_file, photos, tmp_path):
 def test_a_round_past_the_gate_is_dropped(casr_file, photos, tmp_path, monkeypatch, caplog, ruined):
     cuts = plan_cuts(load_model(casr_file).network, 0.3)
 
-    def ruinous(network, cut):
-        apply_cut(network, cut)
-        if cut == cuts[ruined]:
+    def ruinous(network, chosen):
+        kept = apply_cuts(network, chosen)
+        if chosen == [cuts[ruined]]:
             network.base.bias.data += 0.3
+        return kept
 
-    monkeypatch.setattr(schedule, "apply_cut", ruinous)
+    monkeypatch.setattr(schedule, "apply_cuts", ruinous)
     run = Run(photos, tmp_path / "p.safetensors", steps=0)
     if ruined:
         entry = edgesr.prune(casr_file, run).lineage[-1]

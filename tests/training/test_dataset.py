@@ -6,7 +6,8 @@ from PIL import Image
 
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.tasks.recipe import Data
-from edgesr.training.dataset import PhotoDataset, split_photos
+from edgesr.training.dataset import PhotoDataset
+from edgesr.training.photos import Photos
 
 CPU = torch.device("cpu")
 
@@ -27,8 +28,9 @@ def test_a_folder_larger_than_memory_takes_turns_the_same_way_after_a_restart(tm
     data = Data(crop=24, memory_mb=1, turn_steps=2)
     photos = PhotoDataset(tmp_path, data, CPU, seed=0)
     seen = levels(photos, range(80))
-    held_out = int(photos.validation[0][0, 0, 0])
-    assert set(np.ravel(seen)) == set(range(20)) - {held_out}
+    held_out = {int(photo[0, 0, 0]) for photo in photos.validation + photos.testing}
+    assert len(held_out) == 3
+    assert set(np.ravel(seen)) == set(range(20)) - held_out
     assert max(len(set(batch)) for batch in seen) <= 4
     assert levels(PhotoDataset(tmp_path, data, CPU, seed=0), range(41, 80)) == seen[41:]
 
@@ -36,8 +38,7 @@ def test_a_folder_larger_than_memory_takes_turns_the_same_way_after_a_restart(tm
 def test_div2k_as_downloaded_trains_on_its_full_size_photos_only(tmp_path):
     for name in ("DIV2K_train_HR", "DIV2K_train_LR_bicubic/X4", "DIV2K_valid_LR_unknown/X2"):
         flat_photos(tmp_path / name, 3, 24)
-    training, validation = split_photos(tmp_path)
-    assert {path.parent.name for path in training + validation} == {"DIV2K_train_HR"}
+    assert {path.parent.name for path in Photos(tmp_path).names} == {"DIV2K_train_HR"}
 
 
 def test_ordinary_files_train_and_a_broken_one_is_skipped(tmp_path):
@@ -57,7 +58,7 @@ def test_ordinary_files_train_and_a_broken_one_is_skipped(tmp_path):
 
 def test_a_broken_photo_is_not_held_out(tmp_path):
     flat_photos(tmp_path, 4, 48)
-    split_photos(tmp_path)[1][0].write_bytes(b"")
+    Photos(tmp_path).validation[0].write_bytes(b"")
     photos = PhotoDataset(tmp_path, Data(crop=24), CPU, seed=0)
     held_out = int(photos.validation[0][0, 0, 0])
     assert held_out not in np.ravel(levels(photos, range(4)))
