@@ -4,7 +4,7 @@
 
 The receiver gets no metadata. PSNR is of 8-bit RGB, averaged over the pictures that were found.
 "bare" is the codec's symbols in noise, with no framing. CPU time is that of finding, synchronising
-and equalising a frame within a stream, at the last SNR. Prints JSON.
+and equalising a frame within a stream, at the last SNR, in the best of three runs. Prints JSON.
 """
 
 import argparse
@@ -222,7 +222,8 @@ def main() -> None:
                     continue
                 heard = [CHANNELS[name](Air(x, snr, seed)) for seed, x in enumerate(frames)]
                 row[f"{snr:g}"] = received(options.model, heard, pictures)
-                row["receiving_ms"] = receiving_ms(codec, heard)
+            if name != "bare":
+                row["receiving_ms"] = min(receiving_ms(codec, heard) for _ in range(3))
     print(json.dumps(report, indent=2))
 
 

@@ -6,6 +6,7 @@ import typer
 
 from .options import (
     BACKEND,
+    FORCE,
     FRAMES,
     JSON,
     MODEL,
@@ -14,6 +15,7 @@ from .options import (
     locator,
     use_one_blas_thread,
 )
+from .run import OUT_HELP
 
 SOURCE_HELP = (
     "A SigMF recording or archive, a folder of them, bare samples (.cf32, .ci16, .ci8, .cu8), "
@@ -29,9 +31,7 @@ def receive(
     ctx: typer.Context,
     model: str = MODEL,
     source: str = typer.Argument(..., metavar="SOURCE", help=SOURCE_HELP),
-    out: str = typer.Option(
-        ..., "--out", metavar="DEST", help="A picture, folder or video; window; or gst:PIPELINE."
-    ),
+    out: str = typer.Option(..., "--out", metavar="DEST", help=OUT_HELP),
     upscale: Optional[str] = typer.Option(
         None, "--upscale", metavar="MODEL", help="Pass each picture through this model too."
     ),
@@ -48,7 +48,7 @@ def receive(
     pull: bool = typer.Option(False, "--pull", help="Be a ZeroMQ PULL socket, not a SUB."),
     backend: str = BACKEND,
     threads: Optional[int] = THREADS,
-    force: bool = typer.Option(False, "--force", help="Replace a recording of a live stream."),
+    force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
     """Decode I/Q samples from a recording or a radio."""

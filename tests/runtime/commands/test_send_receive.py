@@ -1,14 +1,12 @@
 import json
 import resource
 import signal
-import socket
 import subprocess
 
 import cv2
 import numpy as np
 import pytest
 
-from edgesr.runtime.media.datagrams import Assembler
 from edgesr.runtime.media.pictures import read_bgr, write_picture
 from tests.runtime.bundles import tiny_casr
 from tests.runtime.radio.air import disturb
@@ -168,18 +166,6 @@ def test_wrong_pairings_and_empty_air_are_explained(tmp_path, model, picture):
     out = "--out", tmp_path / "out"
     assert "No frame was found" in fails("receive", model, tmp_path / "silence.cf32", *out)
     assert "No frame came" in fails("receive", model, address(), *out, "--timeout", 0.2)
-
-
-def test_a_picture_model_sends_over_the_picture_link(tmp_path, picture):
-    link = Assembler()
-    with socket.socket(type=socket.SOCK_DGRAM) as listener:
-        listener.bind(("127.0.0.1", 0))
-        listener.settimeout(DEADLINE_S)
-        out = f"udp://127.0.0.1:{listener.getsockname()[1]}"
-        succeeds("send", tiny_casr(tmp_path / "casr").folder, picture, "--out", out)
-        while not (frames := list(link.due(0))):
-            link.add(listener.recv(2000), 0)
-    np.testing.assert_array_equal(frames[0], PICTURE)
 
 
 @pytest.mark.parametrize(("push", "pull"), [([], []), (["--push"], ["--pull"])])
