@@ -9,8 +9,9 @@ import torch
 
 import edgesr
 from edgesr.catalog import find_weights
-from edgesr.channels.config import PRESETS, SymbolLink
-from edgesr.evaluation.damage import damage_picture, damage_samples
+from edgesr.channels.config import PRESETS, PictureLink, SymbolLink
+from edgesr.channels.h264 import through_h264
+from edgesr.evaluation.damage import damage_picture, damage_samples, to_tensor
 from edgesr.evaluation.metrics import bicubic, psnr_db
 from edgesr.evaluation.samples import sample_photos
 from edgesr.export.locate import locate
@@ -24,9 +25,11 @@ def photo():
     return cv2.imread(str(sample_photos(["astronaut.png"])[0]))
 
 
-@pytest.mark.parametrize("name", ["casr-nano", "cbjscc-nano"])
-def test_an_edge_model_keeps_the_budget_and_exports(name, tmp_path):
-    report = edgesr.info(name)
+@pytest.mark.parametrize(
+    ("name", "size"), [("casr-nano", None), ("casr-x2", (640, 360)), ("cbjscc-nano", None)]
+)
+def test_an_edge_model_keeps_the_budget_and_exports(name, size, tmp_path):
+    report = edgesr.info(name, size)
     assert report["params"] <= 2.1e6
     for graph in report["graphs"].values():
         assert graph["gmacs"] <= 3.0
@@ -74,6 +77,27 @@ def test_casr_nano_beats_bicubic_on_a_cameras_jpeg(photo, quality):
     low_res = cv2.resize(photo, (128, 128), interpolation=cv2.INTER_AREA)
     low_res = cv2.imdecode(cv2.imencode(".jpg", low_res, [cv2.IMWRITE_JPEG_QUALITY, quality])[1], 1)
     assert psnr_db(edgesr.load().restore(low_res), photo) > psnr_db(bicubic(low_res, 4), photo)
+
+
+@pytest.mark.parametrize("name", ["casr-nano", "casr-x2"])
+@pytest.mark.parametrize("dark", [0, 4, 30])
+def test_dark_squares_keep_their_size(name, dark):
+    board = np.where(np.indices((8, 8, 3))[:2].sum(0) % 2, 255, dark).astype(np.uint8)
+    board, model = board.repeat(8, 0).repeat(8, 1), edgesr.load(name)
+    scale = model.bundle.scale
+    nearest = board.repeat(scale, 0).repeat(scale, 1)
+    assert psnr_db(model.restore(board), nearest) > psnr_db(bicubic(board, scale), nearest) - 1
+
+
+@pytest.mark.parametrize(("crf", "gain_db"), [(None, 2), (28, 0.5)])
+def test_casr_x2_beats_bicubic_on_clean_and_coded_frames(photo, crf, gain_db):
+    low_res = damage_picture(photo, PRESETS["clean"], 0, 2)[0]
+    if crf:
+        link = PictureLink(h264_crf=crf, h264_loss=0)
+        coded = through_h264(to_tensor(photo), 2, link, np.random.default_rng(0))
+        low_res = (coded[0].flip(0) * 255).round().byte().permute(1, 2, 0).contiguous().numpy()
+    restored = edgesr.load("casr-x2").restore(low_res)
+    assert psnr_db(restored, photo) > psnr_db(bicubic(low_res, 2), photo) + gain_db
 
 
 @pytest.mark.parametrize("name", ["casr-nano", "casr-teacher"])

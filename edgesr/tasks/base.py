@@ -86,6 +86,9 @@ class Task[N: Network](ABC):
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
         """For each photo, the first graph's inputs when export checks it."""
 
-    def channel(self, output: Tensor) -> Tensor:
-        """What happens between one graph and the next when export checks them."""
+    def channel(self, output: Tensor, condition: int = 0) -> Tensor:
+        """What happens between one graph and the next when export checks them.
+
+        `condition` counts through four states of the link, as `check_inputs` does.
+        """
         return output

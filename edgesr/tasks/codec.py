@@ -16,8 +16,8 @@ from edgesr.tasks.objective import Batch, Objective
 from edgesr.tasks.recipe import Recipe
 
 VALIDATION_SNRS_DB = (1, 7, 19)
-CHECK_LINK = SymbolLink(snr_db=(19, 19), loss=(0.01, 0.01))
-"""It erases symbols, so that an engine is also checked on how it finds exact zeros."""
+CHECK_LINKS = [SymbolLink(snr_db=(snr, snr), loss=(0.01, 0.01)) for snr in (19, 19, -5, 7)]
+"""They erase symbols, so that an engine is also checked on how it finds exact zeros."""
 
 
 def _heard(symbols: Tensor, link: SymbolLink, generator: Generator) -> Tensor:
@@ -104,5 +104,5 @@ class CodecTask(Task[CodecNetwork]):
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
         return ({"picture": target} for target in targets)
 
-    def channel(self, output: Tensor) -> Tensor:
-        return _heard(output, CHECK_LINK, Generator(0))
+    def channel(self, output: Tensor, condition: int = 0) -> Tensor:
+        return _heard(output, CHECK_LINKS[condition % 4], Generator(condition))
