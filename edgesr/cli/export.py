@@ -11,7 +11,9 @@ from edgesr.runtime.commands.options import FORCE, JSON, optional_size
 
 
 def export(
-    model: str = typer.Argument(..., metavar="MODEL", help="A name or a .safetensors file."),
+    model: str = typer.Argument(
+        ..., metavar="MODEL", help="A name or a model file, edgesr's or anyone's."
+    ),
     size: str | None = SIZE,
     out: Path = typer.Option(..., "--out", metavar="BUNDLE", help="The folder to write."),
     trt: bool = typer.Option(False, "--trt", help="Also build engines on this machine."),

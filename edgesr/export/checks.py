@@ -18,6 +18,7 @@ from edgesr.runtime.common.errors import EdgesrError
 MAX_DISAGREEMENT = 2e-3
 """Between ONNX Runtime and torch, in any one value: half a grey level."""
 MAX_FP16_COST_DB = 0.05
+BEST_DB = 45.0
 MAX_FP32_SHARE = 0.5
 """Of the MACs. An engine with more than this in FP32 is hardly an FP16 one."""
 WAYS_OUT = (
@@ -114,7 +115,7 @@ def _check_half(chain: Chain, frames: list[Frame], pinned: dict[str, list[str]])
         return outputs[0]
 
     for frame in frames:
-        cost = cost_db(chain.result(frame, run), chain.result(frame, exact), frame.target)
+        cost = cost_db(chain.result(frame, run), chain.result(frame, exact), frame.target, BEST_DB)
         if not cost <= MAX_FP16_COST_DB:
             raise EdgesrError(
                 f"FP16 costs {cost:.2f} dB on {frame.name}; {MAX_FP16_COST_DB} is allowed. "

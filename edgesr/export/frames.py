@@ -20,6 +20,8 @@ from edgesr.tasks.base import Task
 
 GOOD_PICTURE_DB = 35.0
 """A made-up frame has no meaningful PSNR, so an error in it is added to a picture this good."""
+ROUNDING = 255**-2 / 12
+"""The mean squared error of the 8-bit output, which every precision goes through."""
 
 Runner = Callable[[str, Arrays], np.ndarray]
 """From a graph's name and all its inputs to its result."""
@@ -99,18 +101,21 @@ def noise_frame(size: Size) -> Frame:
 
 
 def cost_db(
-    rough: np.ndarray, exact: np.ndarray, target: np.ndarray | None, capped: bool = False
+    rough: np.ndarray, exact: np.ndarray, target: np.ndarray | None, best_db: float
 ) -> float:
-    """The PSNR that is lost. If `capped`, no picture counts as better than GOOD_PICTURE_DB."""
+    """The PSNR that is lost, counting no picture as better than `best_db`.
+
+    A denoiser leaves a clean photo all but perfect, where an invisible error would cost decibels.
+    """
 
     def error(a: np.ndarray, b: np.ndarray) -> float:
-        return float(np.square(a - b).mean())
+        return float(np.square(a.clip(0, 1) - b.clip(0, 1)).mean())  # as they are shown
 
-    good = 10 ** (-GOOD_PICTURE_DB / 10)
     if target is None:
-        return float(10 * np.log10(1 + error(rough, exact) / good))
-    own = error(exact, target)
-    rounding = 255**-2 / 12  # of the 8-bit output, which both go through
-    return float(
-        10 * np.log10(1 + (error(rough, target) - own) / max(own + rounding, good * capped))
-    )
+        added, own = error(rough, exact), 10 ** (-GOOD_PICTURE_DB / 10)
+        if np.square(exact - exact.clip(0, 1)).mean() > own:
+            return 0.0  # Some published models turn noise into garbage in any precision.
+    else:
+        own = error(exact, target)
+        added, own = error(rough, target) - own, own + ROUNDING
+    return float(10 * np.log10(1 + added / max(own, 10 ** (-best_db / 10))))

@@ -39,7 +39,7 @@ class Cost(NamedTuple):
     macs: int
     traffic_bytes: int
     """FP16 bytes that all layers read and write, if only a ReLU fuses into its convolution."""
-    layers: int = 0
+    layers: int
 
 
 def _options() -> ort.SessionOptions:

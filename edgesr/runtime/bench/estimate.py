@@ -71,10 +71,6 @@ def estimate_ms(board: Board, work: Work) -> Tuple[float, float]:
     return terms["wide"] + terms["copies"], slow + terms["copies"]
 
 
-def estimate_nano_ms(macs: int, traffic_bytes: int, layers: int = 0) -> Tuple[float, float]:
-    return estimate_ms(BOARDS["jetson-nano"], Work(macs, traffic_bytes, layers))
-
-
 def cost_report(graph: Graph, size: Size) -> Optional[Dict[str, Any]]:
     """A graph's costs and its estimate for each board, as `bench` and `info` report them."""
     work = work_of(graph, size)
