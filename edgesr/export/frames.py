@@ -32,6 +32,8 @@ class Frame(NamedTuple):
     inputs: dict[str, Tensor]
     """Of the first graph. Those that are left out are zero."""
     target: np.ndarray | None
+    condition: int = 0
+    """Which state of the task's link it meets."""
 
 
 class Chain(NamedTuple):
@@ -56,7 +58,7 @@ class Chain(NamedTuple):
             given = frame.inputs
             if feeds:
                 sent = torch.from_numpy(run(*list(feeds.items())[-1]))
-                given = {graph.inputs[0].name: self.task.channel(sent)}
+                given = {graph.inputs[0].name: self.task.channel(sent, frame.condition)}
             zeros = {port.name: torch.zeros(port.shape_at(self.size)) for port in graph.inputs}
             feeds[name] = {n: x.detach().half().float().numpy() for n, x in (zeros | given).items()}
         return feeds
@@ -83,8 +85,8 @@ def photo_frames(chain: Chain, paths: list[Path], centred: bool = False) -> list
     targets = {path: target_of(path) for path in set(paths)}
     arrived = chain.task.check_inputs([targets[path] for path in paths])
     return [
-        Frame(f"the {path.stem} photo", inputs, targets[path].numpy())
-        for path, inputs in zip(paths, arrived, strict=True)
+        Frame(f"the {path.stem} photo", inputs, targets[path].numpy(), condition)
+        for condition, (path, inputs) in enumerate(zip(paths, arrived, strict=True))
     ]
 
 

@@ -201,7 +201,7 @@ def test_a_model_unfit_for_fp16_fails_and_leaves_nothing(casr_file, tmp_path, sp
 def test_a_graph_that_disagrees_with_torch_fails(casr_file, tmp_path, monkeypatch):
     model, other = load_model(casr_file), load_model(casr_file).network
     other.base.bias.data += 0.01
-    monkeypatch.setattr(exporter, "trace", lambda _, trace=exporter.trace: trace(other))
+    monkeypatch.setattr(exporter, "trace", lambda *_, trace=exporter.trace: trace(other))
     with pytest.raises(EdgesrError, match="differ"):
         exporter.export_bundle(model, SIZE, tmp_path / "b")
 

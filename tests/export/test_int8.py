@@ -119,6 +119,11 @@ def test_a_codec_is_calibrated_through_its_link(codec_file, tmp_path):
     assert all(map(int8_layers, read_manifest(tmp_path / "b").graphs.values()))
     codecs = edgesr.load_codec(tmp_path / "b", "cpu"), edgesr.load_codec(codec_file)
     assert 35 < cv2.PSNR(*(codec.decode(codec.encode(PICTURE), SIZE) for codec in codecs)) < 100
+    symbols, random = codecs[1].encode(PICTURE), np.random.default_rng(0)
+    noise = random.normal(0, 1.25, (*symbols.shape, 2)) @ [1, 1j]  # -5 dB
+    heard = (symbols + noise).astype(np.complex64)
+    rough, exact = (cv2.PSNR(codec.decode(heard, SIZE), PICTURE) for codec in codecs)
+    assert abs(rough - exact) < 0.1
 
 
 def test_a_video_model_keeps_its_indices_exact_and_builds_a_real_int8_engine(tmp_path):
@@ -137,6 +142,14 @@ def test_a_video_model_keeps_its_indices_exact_and_builds_a_real_int8_engine(tmp
     for shift in range(12):
         frame = np.roll(PICTURE, shift, 1)
         assert cv2.PSNR(*(each.restore(frame, history=past) for each, past in streams)) > 42
+
+
+def test_the_x2_model_builds_a_real_int8_engine(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    report = edgesr.export_model("casr-x2", tmp_path / "b", SIZE, trt=True, int8=True)
+    assert report["engines"][0]["precision"] == "INT8" and report["int8"]["INT8"]["share"] > 0.5
+    outputs = (edgesr.load(model, "cpu").restore(PICTURE) for model in (tmp_path / "b", "casr-x2"))
+    assert cv2.PSNR(*outputs) > 40
 
 
 @pytest.mark.parametrize(
