@@ -1,7 +1,9 @@
 """What each interface adds to the work that it cannot avoid. Threads are left at the default."""
 
+import itertools
 import os
 import re
+import socket
 import subprocess
 import time
 from collections.abc import Iterator
@@ -10,11 +12,13 @@ from pathlib import Path
 from statistics import median
 from urllib.request import ProxyHandler, Request, build_opener
 
+import av
 import cv2
 import numpy as np
 import onnxruntime as ort
 
 import edgesr
+from benchmarks.link import free_udp_port
 from benchmarks.tools import (
     EDGESR,
     Row,
@@ -27,8 +31,14 @@ from benchmarks.tools import (
     write_video,
 )
 from edgesr.export.locate import locate
+from edgesr.runtime.media.coding import CLOCK_HZ, LINK_PRESET, x264_for_link
+from edgesr.runtime.media.frames import Pacer
+from edgesr.runtime.media.udp import rtp
+from edgesr.runtime.media.udp.nal import split_h264
 
 ROUNDS, CLIENTS = 3, 4
+LINK_FPS, LINK_BITRATE = 2, 80_000
+"""Slow enough to take turns, with as many bits a frame as 1 Mbit/s has at 25 a second."""
 
 
 def _overhead(what: str, pairs: list[tuple[float, float]], count: int, most: float = 0.15) -> Row:
@@ -70,12 +80,68 @@ def run_video(folder: Path, size: Size, count: int) -> Row:
     video, restorer, pairs = write_video(folder / "in.mp4", frames(size, count)), edgesr.load(), []
     for _ in range(ROUNDS):
         started = time.perf_counter()
-        write_video(folder / "bare.mp4", map(restorer.restore, read_video(video)))
+        with av.open(video) as source, av.open(folder / "bare.mp4", "w") as out:
+            stream = out.add_stream("libx264", 30, {"preset": "veryfast", "crf": "18", "bf": "0"})
+            stream.codec_context.width, stream.codec_context.height = 4 * size[0], 4 * size[1]
+            for frame in source.decode(video=0):
+                large = restorer.restore(frame.to_ndarray(format="bgr24"))
+                out.mux(stream.encode(av.VideoFrame.from_ndarray(large, format="bgr24")))
+            out.mux(stream.encode(None))
         bare = time.perf_counter() - started
         pairs.append(
             (report_of("run", "casr-nano", video, "--out", folder / "out.mp4")["seconds"], bare)
         )
     return _overhead("`run` on a video, {}x{}".format(*size), pairs, count)
+
+
+def _coder(size: Size) -> av.VideoCodecContext:
+    """The link's encoder, with nothing around it."""
+    coder = av.CodecContext.create("libx264", "w")
+    coder.width, coder.height = size
+    coder.pix_fmt, coder.framerate, coder.thread_count = "yuv420p", LINK_FPS, 1
+    coder.bit_rate, parameters = LINK_BITRATE, x264_for_link(LINK_BITRATE)
+    coder.options = {"preset": LINK_PRESET, "tune": "zerolatency", "x264-params": parameters}
+    return coder
+
+
+def run_udp(size: Size, count: int, threads: int | None = None) -> Row:
+    """The delay from a frame's first packet going in to its restored copy's last coming out.
+
+    Each frame is sent after the one before has come back, so a frame held back would hang this.
+    """
+    coder, restorer = _coder(size), edgesr.load(threads=threads)
+    pictures = (av.VideoFrame.from_ndarray(f, format="bgr24") for f in frames(size, count))
+    coded = [bytes(coder.encode(picture)[0]) for picture in pictures]
+    decoder, coder = av.CodecContext.create("h264", "r"), _coder((4 * size[0], 4 * size[1]))
+    decoder.thread_count, port, numbers, pairs = 1, free_udp_port(), itertools.count(), []
+    turns = Pacer(2 * LINK_FPS)
+    with socket.socket(type=socket.SOCK_DGRAM) as ours:
+        ours.bind(("127.0.0.1", 0))
+        ours.settimeout(60)
+        line = [EDGESR, "run", "casr-nano", f"udp://127.0.0.1:{port}", f"--bitrate={LINK_BITRATE}"]
+        line += [f"--out=udp://127.0.0.1:{ours.getsockname()[1]}"]
+        line += [f"--threads={threads}"] if threads else []
+        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as run:
+            try:
+                next(said for said in run.stderr if "Running" in said)
+                for index, frame in enumerate(coded):
+                    turns.wait()
+                    started, payloads = time.perf_counter(), split_h264(frame)
+                    for payload in payloads:
+                        fields = 96, next(numbers), index * CLOCK_HZ // LINK_FPS, 1, payload
+                        packet = rtp.Packet(payload is payloads[-1], *fields)
+                        ours.sendto(packet.to_bytes(), ("127.0.0.1", port))
+                    while not rtp.parse(ours.recv(2000)).marker:
+                        pass
+                    through = time.perf_counter() - started
+                    turns.wait()
+                    started, (small,) = time.perf_counter(), decoder.decode(av.Packet(frame))
+                    large = restorer.restore(small.to_ndarray(format="bgr24"))
+                    coder.encode(av.VideoFrame.from_ndarray(large, format="bgr24"))
+                    pairs.append((through, time.perf_counter() - started))
+            finally:
+                run.terminate()
+    return _overhead("`run` from UDP to UDP, packets in to out, {}x{}".format(*size), pairs, 1)
 
 
 def serve(size: Size, count: int) -> Row:
@@ -160,6 +226,7 @@ def start_up(folder: Path) -> Iterator[Row]:
 def overheads(folder: Path) -> Iterator[Row]:
     yield from (api(size) for size in [(320, 180), (853, 480)])
     yield from (run_video(folder, *case) for case in [((320, 180), 120), ((640, 360), 30)])
+    yield run_udp((320, 180), 40)
     yield from (serve(*case) for case in [((320, 180), 40), ((640, 360), 12)])
     for case in [((320, 180), 200), ((768, 512), 40)]:
         yield from (radio(folder, *case, split) for split in (False, True))

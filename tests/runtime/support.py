@@ -1,12 +1,14 @@
 """What the tests of sources, sinks and the server share."""
 
 import functools
+import json
 import os
 import shutil
 import socket
 import struct
 import subprocess
 import sys
+import threading
 import time
 import zlib
 from contextlib import contextmanager
@@ -69,9 +71,9 @@ def free_port(kind=socket.SOCK_STREAM):
 def write_video(path, frames=12, size=(48, 32), fps=12.5):
     """Frame n is flat, at grey level 20 + 10 * (n % 20)."""
     codec = "MJPG" if path.suffix == ".avi" else "mp4v"
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), fps, size)
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), fps, size, False)
     for n in range(frames):
-        writer.write(np.full((size[1], size[0], 3), 20 + 10 * (n % 20), np.uint8))
+        writer.write(np.full((size[1], size[0]), 20 + 10 * (n % 20), np.uint8))
     writer.release()
     return path
 
@@ -87,6 +89,53 @@ def read_video(path):
 
 def ffmpeg(*arguments):
     subprocess.run(["ffmpeg", "-v", "error", *map(str, arguments)], check=True)
+
+
+def probe(path):
+    """What ffprobe says of a file: its length, and its streams by type."""
+    command = ["ffprobe", "-v", "error", "-show_format", "-show_streams", "-of", "json", path]
+    found = json.loads(subprocess.check_output(command))
+    streams = {stream["codec_type"]: stream for stream in found["streams"]}
+    return {"seconds": float(found["format"].get("duration", "nan")), **streams}
+
+
+def frame_times(path):
+    command = ["ffprobe", "-v", "error", "-select_streams", "v", "-show_entries", "packet=pts_time"]
+    lines = subprocess.check_output([*command, "-of", "default=nw=1:nk=1", path])
+    return sorted(map(float, lines.split()))
+
+
+def first_frame(path):
+    """BGR as ffmpeg shows it, by the file's tags."""
+    options = ["-frames:v", "1", "-sws_flags", "accurate_rnd+full_chroma_int", "-pix_fmt", "bgr24"]
+    command = ["ffmpeg", "-v", "error", "-i", path, *options, "-c:v", "bmp", "-f", "image2", "-"]
+    return decoded(subprocess.check_output(command))
+
+
+@contextmanager
+def udp_recorder():
+    """Yields a port on loopback, and the list of the datagrams that have come to it."""
+    datagrams, done = [], threading.Event()
+
+    def listen():
+        while True:
+            try:
+                datagrams.append(listener.recv(2**16))
+            except TimeoutError:
+                if done.is_set():
+                    return
+
+    with socket.socket(type=socket.SOCK_DGRAM) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
+        listener.bind(("127.0.0.1", 0))
+        listener.settimeout(0.02)
+        thread = threading.Thread(target=listen)
+        thread.start()
+        try:
+            yield listener.getsockname()[1], datagrams
+        finally:
+            done.set()
+            thread.join()
 
 
 class Collect(Sink):
@@ -135,6 +184,37 @@ def require_system(code, packages):
         pytest.skip(f"needs {packages}")
 
 
+def require_gstreamer():
+    """Skip unless the system's Python can take JetPack 4's route: GStreamer, and no PyAV."""
+    require_system(
+        "import cv2, PIL, tqdm, gi; gi.require_version('Gst', '1.0');"
+        "from gi.repository import Gst; Gst.init(None);"
+        "assert all(map(Gst.ElementFactory.find, ['avdec_h264', 'x264enc', 'rtspclientsink']))",
+        "python3-opencv, python3-gi and gstreamer1.0-libav, -rtsp, -plugins-bad and -plugins-ugly",
+    )
+
+
+@pytest.fixture(params=["pyav", "gstreamer"], scope="module")
+def python(request):
+    """A Python for each of the two video libraries."""
+    if request.param == "pyav":
+        return sys.executable
+    require_gstreamer()
+    return SYSTEM_PYTHON
+
+
+def copying(python, *jobs):
+    """A command that copies each (source, --out) pair through the loop, with no model."""
+    return [python, Path(__file__).with_name("copy_frames.py"), json.dumps(jobs, default=str)]
+
+
+def copy(python, *jobs, **options):
+    """Each job's report, or its error."""
+    options = {"env": ENVIRONMENT, "timeout": DEADLINE_S, **options}
+    lines = subprocess.check_output(copying(python, *jobs), **options).splitlines()
+    return [json.loads(line) for line in lines]
+
+
 PASSWORD = "s3cret-word"
 
 
@@ -155,5 +235,5 @@ def open_source(text, *options, **named):
     return sources.open_source(parse_source(text), *options, **named)
 
 
-def open_sink(text, source):
-    return sinks.open_sink(parse_sink(text), source)
+def open_sink(text, source, *options, **named):
+    return sinks.open_sink(parse_sink(text), source, *options, **named)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -30,7 +31,18 @@ LOST = typer.Option(
     None, "--lost", metavar="black", help="Take zero blocks as lost by the link, and fill them."
 )
 FRAMES = typer.Option(None, "--frames", min=1, help="Stop after this many.")
-FORCE = typer.Option(False, "--force", help="Replace what is already there.")
+FORCE = typer.Option(False, "--force", help="Replace files that are already there.")
+BITRATE = typer.Option(
+    None,
+    "--bitrate",
+    metavar="RATE",
+    help="Bits a second, like 300k or 2M. Default: 1M for udp://, else constant quality.",
+)
+HARDWARE_DECODE = typer.Option(
+    False,
+    "--hardware-decode",
+    help="Decode udp:// with a Jetson's hardware, which may hide lost packets less well.",
+)
 JSON = typer.Option(False, "--json", help="Print the report as JSON.")
 
 
@@ -55,6 +67,17 @@ def optional_size(text: Optional[str]) -> Optional[Tuple[int, int]]:
     return None if text is None else parse_size(text)
 
 
+def optional_bitrate(text: Optional[str]) -> Optional[int]:
+    """The value of `--bitrate` in bits a second, if it was given."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,10}(?:\.[0-9]+)?)([km]?)", text.strip().lower())
+    rate = float(match.group(1)) * {"": 1, "k": 1e3, "m": 1e6}[match.group(2)] if match else 0
+    if not 1e4 <= rate <= 2e8:
+        raise EdgesrError(f"--bitrate cannot be {text!r}. Give 10k to 200M, like 300k or 1.5M.")
+    return round(rate)
+
+
 def print_json(report: Any) -> None:
     typer.echo(json.dumps(report, indent=2, default=str))
 
@@ -66,6 +89,12 @@ def finish_stream(report: Dict[str, Any], done: str, lines: List[str], as_json: 
     rate = "{frames} in {seconds:.1f} s ({fps:.3g} a second)".format(**report)
     dropped = f", dropped: {report['dropped']}" if report["dropped"] else ""
     log.info("Frames %s: %s%s.", done, rate, dropped)
+    if report.get("bitrate"):
+        lost = ""
+        if "packets_lost" in report:
+            sent = report["packets_lost"] + report["packets_received"]
+            lost = f" Packets lost: {report['packets_lost']} of {sent}."
+        log.info("Bit rate: %.0f kbit/s.%s", report["bitrate"] / 1000, lost)
     for line in lines if report["frames"] else []:
         log.info("%s", line.format(**report))
     if report["failed"]:

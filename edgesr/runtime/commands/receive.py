@@ -15,8 +15,8 @@ from .options import (
     locator,
     use_one_blas_thread,
 )
+from .run import OUT_HELP
 
-OUT_HELP = "A picture, folder or video; window; or gst:PIPELINE."
 SOURCE_HELP = (
     "A SigMF recording or archive, a folder of them, bare samples (.cf32, .ci16, .ci8, .cu8), "
     "or ZeroMQ's tcp://HOST:PORT."

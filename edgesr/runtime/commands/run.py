@@ -4,9 +4,13 @@ from typing import Optional
 
 import typer
 
+from ..common.limits import parse_size
 from .options import (
     BACKEND,
+    BITRATE,
+    FORCE,
     FRAMES,
+    HARDWARE_DECODE,
     JSON,
     LOST,
     MODEL,
@@ -14,12 +18,17 @@ from .options import (
     THREADS,
     finish_stream,
     locator,
+    optional_bitrate,
     optional_size,
 )
 
 SOURCE_HELP = (
     "A picture, folder or video; a camera (0, /dev/video0, csi://0); rtsp://...; "
-    "the picture link (udp://HOST:PORT); or gst:PIPELINE."
+    "RTP or MPEG-TS on udp://HOST:PORT; or gst:PIPELINE."
+)
+OUT_HELP = (
+    "A picture, folder or video; - for a pipe; window; udp://HOST:PORT; rtsp://...; "
+    "or gst:PIPELINE."
 )
 
 
@@ -27,20 +36,25 @@ def run(
     ctx: typer.Context,
     model: str = MODEL,
     source: str = typer.Argument(..., metavar="SOURCE", help=SOURCE_HELP),
-    out: str = typer.Option(
-        ..., "--out", metavar="DEST", help="A picture, folder or video; window; or gst:PIPELINE."
-    ),
+    out: str = typer.Option(..., "--out", metavar="DEST", help=OUT_HELP),
     size: Optional[str] = SIZE,
+    out_size: Optional[str] = typer.Option(
+        None, "--out-size", metavar="WxH", help="Scale the result to this, with bars if needed."
+    ),
+    bitrate: Optional[str] = BITRATE,
+    hardware_decode: bool = HARDWARE_DECODE,
     lost: Optional[str] = LOST,
     frames: Optional[int] = FRAMES,
     backend: str = BACKEND,
     threads: Optional[int] = THREADS,
-    force: bool = typer.Option(False, "--force", help="Replace a recording of a live source."),
+    force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
     """Restore a picture, a folder, a video or a live source."""
     from ..streaming.run import run as run_stream
 
-    box, bundle = optional_size(size), locator(ctx)(model, None)
-    report = run_stream(bundle, source, out, box, frames, backend, threads, force, lost)
+    box, rate = optional_size(size), optional_bitrate(bitrate)
+    final = None if out_size is None else parse_size(out_size, "--out-size")
+    options = frames, backend, threads, force, lost, final, rate, hardware_decode
+    report = run_stream(locator(ctx)(model, None), source, out, box, *options)
     finish_stream(report, "restored", [], as_json)

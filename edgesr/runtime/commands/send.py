@@ -6,6 +6,8 @@ import typer
 
 from .options import (
     BACKEND,
+    BITRATE,
+    FORCE,
     FRAMES,
     JSON,
     MODEL,
@@ -13,14 +15,20 @@ from .options import (
     THREADS,
     finish_stream,
     locator,
+    optional_bitrate,
     optional_size,
     use_one_blas_thread,
 )
 
 SOURCE_HELP = "A picture, folder or video; a camera (0, /dev/video0, csi://0); rtsp://...; gst:..."
 SAMPLES = "Samples: {samples:,}, of which framing {overhead:.1%}. PAPR: {papr_db:.1f} dB."
+DATATYPE_HELP = (
+    "Sample type of a recording: cf32_le, ci16_le, ci8 or cu8. "
+    "Default: by the ending of --out, else cf32_le."
+)
 OUT_HELP = (
-    "For a codec: NAME.sigmf-meta, NAME.cf32, a folder, or ZeroMQ's tcp://HOST:PORT to bind. "
+    "For a codec: NAME.sigmf-meta, bare samples (NAME.cf32, .ci16, .ci8, .cu8), a folder, "
+    "or ZeroMQ's tcp://HOST:PORT to bind. "
     "For a picture model: udp://HOST:PORT, where `run` or `serve` listens."
 )
 
@@ -35,16 +43,19 @@ def send(
     fps: Optional[float] = typer.Option(
         None, "--fps", min=0.01, max=1000, help="Send at most this many frames a second."
     ),
+    bitrate: Optional[str] = BITRATE,
+    datatype: Optional[str] = typer.Option(None, "--datatype", metavar="TYPE", help=DATATYPE_HELP),
     push: bool = typer.Option(False, "--push", help="Be a ZeroMQ PUSH socket, not a PUB."),
     backend: str = BACKEND,
     threads: Optional[int] = THREADS,
-    force: bool = typer.Option(False, "--force", help="Replace a recording of a live source."),
+    force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
-    """Send pictures or video: a codec's I/Q samples to a radio, or small frames over UDP."""
+    """Send pictures or video: a codec's I/Q samples to a radio, or H.264 over UDP."""
     use_one_blas_thread()
     from ..streaming.send import send as send_stream
 
-    box, bundle = optional_size(size), locator(ctx)(model, None)
-    report = send_stream(bundle, source, out, box, frames, fps, push, backend, threads, force)
+    box, rate = optional_size(size), optional_bitrate(bitrate)
+    options = frames, fps, push, backend, threads, force, rate, datatype
+    report = send_stream(locator(ctx)(model, None), source, out, box, *options)
     finish_stream(report, "sent", [SAMPLES] if "samples" in report else [], as_json)

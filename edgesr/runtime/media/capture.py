@@ -1,19 +1,21 @@
-"""Opening cameras, streams and pipelines through OpenCV."""
+"""Opening cameras, streams and pipelines."""
 
 import os
 import re
-from typing import Optional, Union
+from typing import Any, Iterator, Optional, Union
 
 import cv2
 import numpy as np
 
+from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..common.limits import check_size
 from ..common.sizes import Size, fitted, size_of
+from . import libraries
+from .coding import Decoded
 from .intake import Intake
 from .live import Feed, LiveSource
 
-NETWORK_TIMEOUT_MS = 5000
 CSI_SIZE = (1280, 720)
 """A mode that the IMX219 and IMX477 both serve."""
 
@@ -61,57 +63,69 @@ def csi_pipeline(sensor: int, box: Optional[Size]) -> str:
 def open_capture(target: Union[str, int], api: int, failure: str) -> cv2.VideoCapture:
     """Open `target`, or raise `failure`."""
     silence_opencv()
-    if api == cv2.CAP_FFMPEG and "://" in str(target) and hasattr(cv2, "CAP_PROP_N_THREADS"):
-        settings = [
-            *(cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 2 * NETWORK_TIMEOUT_MS),
-            *(cv2.CAP_PROP_READ_TIMEOUT_MSEC, NETWORK_TIMEOUT_MS),
-            *(cv2.CAP_PROP_N_THREADS, 2),  # each further decoding thread is a frame of delay
-        ]
-        capture = cv2.VideoCapture(target, api, settings)
-    else:
-        capture = cv2.VideoCapture(target, api)
+    capture = cv2.VideoCapture(target, api)
     if not capture.isOpened():
         raise EdgesrError(failure)
     return capture
 
 
-def rate_of(capture: cv2.VideoCapture) -> Optional[float]:
-    """Some streams report 0, or their 90 kHz clock."""
-    fps = capture.get(cv2.CAP_PROP_FPS)
-    return fps if 0 < fps <= 1000 else None
+def request_size(capture: cv2.VideoCapture, box: Size) -> None:
+    """A USB camera takes its nearest mode. Twice the box leaves detail to scale down from."""
+    width = min(max(2 * box[0], 640), max(box[0], 1280))
+    capture.set(cv2.CAP_PROP_FOURCC, int.from_bytes(b"MJPG", "little"))  # raw HD is 10 a second
+    capture.set(cv2.CAP_PROP_FRAME_WIDTH, width)
+    capture.set(cv2.CAP_PROP_FRAME_HEIGHT, round(width * box[1] / box[0]))
+
+
+class CaptureReader(Closing):
+    """An open capture, with the face of a video library's `Reader`."""
+
+    has_sound = False
+
+    def __init__(self, capture: cv2.VideoCapture, name: str) -> None:
+        self._capture, self._name = capture, name
+        fps, count = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        self.fps = fps if 0 < fps <= 1000 else None  # some report 0, or their 90 kHz clock
+        self.count = int(count) if 0 < count < 2**31 else None
+
+    def frames(self) -> Iterator[Decoded]:
+        while True:
+            good, pixels = self._capture.read()
+            if not good:
+                return
+            check_size(*size_of(pixels), self._name)
+            if pixels.shape[2:] != (3,) or pixels.dtype != np.uint8:
+                raise EdgesrError(
+                    f"{self._name} gives no 8-bit BGR frames. Convert to video/x-raw,format=BGR."
+                )
+            yield Decoded(pixels)
+
+    def close(self) -> None:
+        self._capture.release()
 
 
 class CameraSource(LiveSource):
-    """A USB or CSI camera, a network stream or a live pipeline."""
+    """A USB or CSI camera, a network stream or a live pipeline. `api` is OpenCV's."""
 
     def __init__(
         self, name: str, target: Union[str, int], api: int, advice: str, intake: Intake
     ) -> None:
+        failure = f"Cannot open {name}. {advice}"
+
         def connect() -> Feed:
-            capture = open_capture(target, api, f"Cannot open {name}. {advice}")
-            self.fps = rate_of(capture)
-            return _frames(capture, name)
+            if api == cv2.CAP_FFMPEG and libraries.has_pyav():  # it knows times and colours
+                reader = libraries.software().Reader(target, EdgesrError(failure), live=True)
+            else:
+                capture = open_capture(target, api, failure)
+                if api == cv2.CAP_V4L2 and intake.box:
+                    request_size(capture, intake.box)
+                reader = CaptureReader(capture, name)
+            self.fps = reader.fps
+            return _frames(reader)
 
         super().__init__(name, connect, intake)
 
 
-def _frames(capture: cv2.VideoCapture, name: str) -> Feed:
-    try:
-        while True:
-            pixels = read_frame(capture, name)
-            if pixels is None:
-                return
-            yield pixels
-    finally:
-        capture.release()
-
-
-def read_frame(capture: cv2.VideoCapture, name: str) -> Optional[np.ndarray]:
-    """The next uint8 BGR frame, or None."""
-    good, pixels = capture.read()
-    if not good:
-        return None
-    check_size(*size_of(pixels), name)
-    if pixels.shape[2:] != (3,) or pixels.dtype != np.uint8:
-        raise EdgesrError(f"{name} gives no 8-bit BGR frames. Convert to video/x-raw,format=BGR.")
-    return pixels
+def _frames(reader: Any) -> Feed:
+    with reader:
+        yield from reader.frames()

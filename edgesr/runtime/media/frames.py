@@ -9,6 +9,7 @@ import numpy as np
 from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..common.sizes import Size, fitted, size_of
+from .colours import Tags
 from .pictures import Picture
 
 DEFAULT_FPS = 25.0
@@ -34,6 +35,10 @@ class Frame(NamedTuple):
     """Grey, BGR or BGRA of any depth. If work sets it, picture files get this and not `data`."""
     lost: Optional[np.ndarray] = None
     """The mask of the pixels of `data` that a link lost."""
+    time: Optional[float] = None
+    """When it is shown, in seconds: of the file, or for a live source of time.monotonic()."""
+    duration: Optional[float] = None
+    tags: Tags = Tags()
 
 
 def numbered(number: int) -> str:
@@ -47,6 +52,19 @@ def shrink(pixels: np.ndarray, box: Optional[Size]) -> np.ndarray:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
 
+def even(size: Size) -> Size:
+    return size[0] + size[0] % 2, size[1] + size[1] % 2
+
+
+def centred(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """Pad to `size` with black bars, or a single line with a copy of its neighbour."""
+    x, y = size[0] - pixels.shape[1], size[1] - pixels.shape[0]
+    if x == y == 0:
+        return pixels
+    border = cv2.BORDER_REPLICATE if max(x, y) <= 1 else cv2.BORDER_CONSTANT
+    return cv2.copyMakeBorder(pixels, y // 2, y - y // 2, x // 2, x - x // 2, border)
+
+
 class Source(Closing):
     """Frames in order. One thread reads; any thread may call `stop`."""
 
@@ -57,6 +75,10 @@ class Source(Closing):
     fps: Optional[float] = None
     count: Optional[int] = None
     """How many frames to expect. A video's is an estimate."""
+    sound: Optional[str] = None
+    """The path or address of the video, if it has sound."""
+    ended = False
+    """A video was read to its end."""
     reconnects = 0
     buffer: Any = None
     """A live source's FrameBuffer."""
@@ -73,6 +95,10 @@ class Source(Closing):
         """Totals for reports and metrics."""
         return {"dropped": self.dropped, "reconnects": self.reconnects}
 
+    def bitrate(self, window_s: Optional[float] = None) -> Optional[int]:
+        """Bits a second that a link delivered, in the last `window_s` if given."""
+        return None
+
     def stop(self) -> None:
         """Make a `read` that is waiting return None."""
 
@@ -80,6 +106,8 @@ class Source(Closing):
 class Sink(Closing):
     """Takes frames in order, on the thread that runs the loop."""
 
+    whole = True
+    """Set to False before closing if the job was stopped, so that a part replaces no result."""
     lingers = False
     """The loop goes on calling `idle` after the last frame, until the sink closes."""
 

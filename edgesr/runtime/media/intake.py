@@ -7,6 +7,7 @@ import numpy as np
 
 from ..common.loss import Hint, black_is_lost, find_lost_blocks
 from ..common.sizes import Size, size_of
+from ..common.transparency import fill_hidden
 from .frames import Frame, numbered, shrink
 from .pictures import Picture
 
@@ -15,16 +16,30 @@ HINT_FRAMES = 25
 
 
 class Intake:
-    """Scales down to fit `box`. `lost` is the value of --lost."""
+    """Scales down to fit `box`. `lost` is the value of --lost.
 
-    def __init__(self, box: Optional[Size] = None, lost: Optional[str] = None) -> None:
+    What is larger than the box becomes at least `reduce_by` times smaller.
+    """
+
+    def __init__(
+        self,
+        box: Optional[Size] = None,
+        lost: Optional[str] = None,
+        reduce_by: int = 1,
+        hints: bool = True,
+    ) -> None:
         self.box, self._black_is_lost, self._hint = box, black_is_lost(lost), Hint()
+        self._reduce_by, self._hints = reduce_by, hints
 
     def picture(self, picture: Picture, name: str) -> Picture:
         """A mask that came with the file wins over a guess."""
         lost = picture.lost if picture.lost is not None else self._lost(picture.bgr, name)
-        bgr, lost = self._shrink(picture.bgr, lost)
-        alpha = None if picture.alpha is None else shrink(picture.alpha, self.box)
+        bgr, alpha = picture.bgr, picture.alpha
+        if alpha is not None:
+            alpha = shrink(alpha, self._box_for(bgr))
+            if size_of(alpha) != size_of(bgr):  # or invisible colours would blend into the edge
+                bgr = fill_hidden(bgr, picture.alpha)
+        bgr, lost = self._shrink(bgr, lost)
         return picture._replace(bgr=bgr, alpha=alpha, lost=lost)
 
     def frame(self, bgr: np.ndarray, number: int, captured: float, source: str) -> Frame:
@@ -35,17 +50,25 @@ class Intake:
     def _lost(self, bgr: np.ndarray, name: str) -> Optional[np.ndarray]:
         if self._black_is_lost:
             return find_lost_blocks(bgr)
-        self._hint.look_at(bgr, name)
+        if self._hints:
+            self._hint.look_at(bgr, name)
         return None
+
+    def _box_for(self, bgr: np.ndarray) -> Optional[Size]:
+        (width, height), box, factor = size_of(bgr), self.box, self._reduce_by
+        if box is None or (width <= box[0] and height <= box[1]):
+            return box
+        return min(box[0], -(-width // factor)), min(box[1], -(-height // factor))
 
     def _shrink(
         self, bgr: np.ndarray, lost: Optional[np.ndarray]
     ) -> Tuple[np.ndarray, Optional[np.ndarray]]:
         """Average only what arrived. A pixel stays lost where little of it did."""
-        result = shrink(bgr, self.box)
+        box = self._box_for(bgr)
+        result = shrink(bgr, box)
         if lost is None or size_of(result) == size_of(bgr):
             return result, lost
-        kept = shrink(1 - lost.astype(np.float32), self.box)[..., None]
+        kept = shrink(1 - lost.astype(np.float32), box)[..., None]
         result = (result / np.maximum(kept, 0.25)).round().clip(0, np.iinfo(bgr.dtype).max)
         result, lost = result.astype(bgr.dtype), (kept[..., 0] < 0.25).view(np.uint8)
         # For models that take no mask.

@@ -16,6 +16,7 @@ class Kind(Enum):
     ZEROMQ = "zeromq"
     URL = "url"
     WINDOW = "window"
+    PIPE = "pipe"
 
 
 class Location(NamedTuple):
@@ -47,7 +48,8 @@ def parse_source(text: str) -> Location:
 
 
 def parse_sink(text: str) -> Location:
-    return Location(Kind.WINDOW, text, text) if text == "window" else _parse(text)
+    kind = {"window": Kind.WINDOW, "-": Kind.PIPE}.get(text)
+    return Location(kind, text, text) if kind else _parse(text)
 
 
 def _parse(text: str) -> Location:

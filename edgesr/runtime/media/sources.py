@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 import time
 from pathlib import Path
 from typing import Dict, Optional
@@ -11,18 +12,21 @@ import cv2
 
 from ..common.errors import EdgesrError
 from ..common.sizes import DEFAULT_SIZE, Size
+from . import libraries
 from .capture import (
     CameraSource,
+    CaptureReader,
     csi_pipeline,
     open_capture,
     source_pipeline,
 )
+from .coding import CONTAINERS
 from .frames import BadFrame, Frame, Source
 from .intake import Intake
 from .locations import Kind, Location
 from .picture_link import LinkSource
 from .pictures import find_pictures, is_picture, pair_paths, read_picture, to_8_bits
-from .video import CODECS, VIDEO_SUFFIXES, VideoSource, open_video
+from .video import VIDEO_SUFFIXES, VideoSource, open_video
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +37,8 @@ KINDS = (
     "a picture, a folder, a video, a camera (0, /dev/video0, csi://0), "
     "an rtsp:// or udp:// address, or gst:PIPELINE"
 )
+USB_API = cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY
+"""Left to choose, OpenCV takes GStreamer, which asks a camera for its largest mode."""
 _PIPELINE_ADVICE = "Try it with gst-launch-1.0, ending in fakesink."
 
 
@@ -76,15 +82,20 @@ def open_source(
     size: Optional[Size] = None,
     live_size: Optional[Size] = None,
     lost: Optional[str] = None,
+    hardware: bool = False,
+    reduce_by: int = 1,
 ) -> Source:
     """Open a source. The result is a context manager.
 
     Frames are scaled down to fit `size`. Without it files keep their size, and a live source is
-    fitted to `live_size` (pass the bundle's size) or else to the default size.
+    fitted to `live_size` or else to the default size. `hardware` asks for a Jetson's decoder, and
+    `reduce_by` is the `Intake`'s.
     """
     kind, text, name = where
     live_box = size or live_size or DEFAULT_SIZE
-    whole, live = Intake(size, lost), Intake(live_box, lost)
+    whole, live = Intake(size, lost, reduce_by), Intake(live_box, lost, reduce_by)
+    if hardware and kind is not Kind.UDP:
+        raise EdgesrError(f"--hardware-decode is for udp:// sources, not {name}. Leave it out.")
     if kind is Kind.PATH:
         return _open_path(where, whole)
     if kind is Kind.PIPELINE:
@@ -93,24 +104,23 @@ def open_source(
         if not ends:
             return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, _PIPELINE_ADVICE, live)
         failure = f"Cannot open {name}. {_PIPELINE_ADVICE}"
-        return VideoSource(name, open_capture(pipeline, cv2.CAP_GSTREAMER, failure), whole)
+        capture = open_capture(pipeline, cv2.CAP_GSTREAMER, failure)
+        return VideoSource(name, CaptureReader(capture, name), whole)
     if kind is Kind.USB:
         advice = "Check that it is plugged in and free, and that you are in the group video."
-        return CameraSource(name, int(text), cv2.CAP_ANY, advice, live)
+        return CameraSource(name, int(text), USB_API, advice, live)
     if kind is Kind.CSI:
         pipeline = source_pipeline(csi_pipeline(int(text), live_box), live=True)
         advice = "Check its cable, then run `sudo systemctl restart nvargus-daemon`."
         log.info("Scaling %s down to fit %dx%d. Choose another size with --size.", name, *live_box)
         return CameraSource(name, pipeline, cv2.CAP_GSTREAMER, advice, live)
     if kind is Kind.UDP:
-        if size:
-            log.warning("Ignoring --size: scaling would smear lost blocks. Pass it to `send`.")
-        return LinkSource(where)
+        return LinkSource(where, live, hardware)
     if not text.startswith(STREAM_SCHEMES):
         raise EdgesrError(f"{name} is not a kind of source. Give {KINDS}.")
-    if text.startswith("http") and text.partition("?")[0].lower().endswith(tuple(CODECS)):
-        capture = open_capture(text, cv2.CAP_FFMPEG, f"Cannot open {name}. Check the address.")
-        return VideoSource(name, capture, whole)
+    if text.startswith("http") and text.partition("?")[0].lower().endswith(tuple(CONTAINERS)):
+        unreadable = EdgesrError(f"Cannot open {name}. Check the address.")
+        return VideoSource(name, libraries.software().Reader(text, unreadable), whole, text)
     advice = "Check the address, the path and the password, and that the camera is on."
     return CameraSource(name, text, cv2.CAP_FFMPEG, advice, live)
 

@@ -2,11 +2,20 @@
 
 from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
 
+from ..bundle import Bundle
+from ..common.sizes import Size
 from ..media.frames import Frame, Sink, Source
 from .loop import Stop, run_loop, stop_on_signals
 
 Report = Dict[str, Any]
 _Sink = TypeVar("_Sink", bound=Sink)
+
+OUTPUT_SIZE = (1280, 720)
+
+
+def live_size(bundle: Bundle) -> Size:
+    """The box for live frames: the bundle's size, or else what the model enlarges to 720p."""
+    return bundle.size or (OUTPUT_SIZE[0] // bundle.scale, OUTPUT_SIZE[1] // bundle.scale)
 
 
 def stream(
@@ -21,5 +30,6 @@ def stream(
     """
     with stop_on_signals() as stop, open_sink(stop) as sink:
         tally = run_loop(source, work, sink, stop, frames, progress=True)
+        sink.whole = sink.whole and (tally.finished or tally.frames == frames)
     signal = 0 if source.live or tally.finished else stop.signal
     return {"source": source.name, **tally.summary(), "signal": signal}, sink

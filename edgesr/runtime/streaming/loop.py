@@ -99,10 +99,12 @@ class Tally:
         def percentile(share: float) -> Optional[float]:
             return round(1000 * latencies[int(share * len(latencies))], 1) if latencies else None
 
+        bitrate = self.source.bitrate(window_s)
         return {
             "frames": self.frames,
             "failed": self.failed,
             **self.source.counters(),
+            **({} if bitrate is None else {"bitrate": bitrate}),
             "seconds": round(now - self._started, 3),
             "fps": round(frames / max(now - since, 1e-6), 2),
             "latency_ms": {"p50": percentile(0.5), "p95": percentile(0.95)},

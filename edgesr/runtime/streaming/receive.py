@@ -11,7 +11,7 @@ from ..inference.restorer import Restorer
 from ..media.frames import Frame
 from ..media.locations import Kind, parse_sink, parse_source
 from ..media.pictures import is_picture
-from ..media.sinks import keep_recording, open_sink
+from ..media.sinks import open_sink
 from ..radio.receiving import RecordingSource, SampleSource, StreamSource
 from ..radio.weights import Decoders
 from ..radio.zeromq import Listener
@@ -60,7 +60,6 @@ def receive(
         opened: SampleSource
         is_file = destination.kind is Kind.PATH
         if origin.kind is Kind.ZEROMQ:
-            keep_recording(destination, force)
             opened = StreamSource(Listener(origin.text, pull), decoders, sps, is_file, timeout)
         else:
             opened = RecordingSource(origin.path, decoders, sps)
@@ -71,5 +70,5 @@ def receive(
             log.info("%s takes the first frame only.", out)
             opened.count = frames = 1
         log.info("Decoding with %s on %s.", codec.bundle.name, runs_on)
-        report, _ = stream(opened, work, lambda _: open_sink(destination, opened), frames)
+        report, _ = stream(opened, work, lambda _: open_sink(destination, opened, force), frames)
     return {"model": codec.bundle.name, "backend": runs_on, **report, **opened.summary()}

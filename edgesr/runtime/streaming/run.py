@@ -7,9 +7,10 @@ from ..bundle import Bundle
 from ..common.sizes import Size
 from ..inference.restorer import Restorer
 from ..media.locations import parse_sink, parse_source
-from ..media.sinks import keep_recording, open_sink
+from ..media.sinks import open_sink
 from ..media.sources import open_source
-from .job import Report, stream
+from .job import Report, live_size, stream
+from .resizing import resizing
 from .restoring import restoring
 
 log = logging.getLogger(__name__)
@@ -25,14 +26,16 @@ def run(
     threads: Optional[int] = None,
     force: bool = False,
     lost: Optional[str] = None,
+    out_size: Optional[Size] = None,
+    bitrate: Optional[int] = None,
+    hardware: bool = False,
 ) -> Report:
     origin, destination = parse_source(source), parse_sink(out)
     with Restorer(bundle, backend, threads) as restorer:  # noqa: SIM117
-        with open_source(origin, size, bundle.size, lost) as opened:
-            if opened.live:
-                keep_recording(destination, force)
+        with open_source(origin, size, live_size(bundle), lost, hardware) as opened:
             log.info("Running %s with %s.", bundle.name, restorer.description)
+            work = resizing(restoring(restorer), out_size)
             report, _ = stream(
-                opened, restoring(restorer), lambda _: open_sink(destination, opened), frames
+                opened, work, lambda _: open_sink(destination, opened, force, bitrate), frames
             )
     return {"model": bundle.name, "backend": restorer.description, **report}

@@ -4,7 +4,7 @@ import resource
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import cv2
 import numpy as np
@@ -13,8 +13,9 @@ from PIL import Image, ImageCms
 
 from edgesr.export import zipapp
 from edgesr.runtime.inference.foreign import read_bundle
-from edgesr.runtime.media.datagrams import split_frame
+from edgesr.runtime.media.frames import Frame, Source
 from edgesr.runtime.media.pictures import read_picture, write_picture
+from edgesr.runtime.media.video import read_frames
 from tests.runtime import support
 from tests.runtime.bundles import node, save_onnx, tiny_casr
 from tests.runtime.support import (
@@ -32,6 +33,7 @@ from tests.runtime.support import (
 )
 
 PYTHON_36 = support.ROOT / ".cache/python36/bin/python"
+GI_36 = support.ROOT / ".cache/gi36/lib/python3.6/site-packages"
 
 
 @pytest.fixture
@@ -114,54 +116,149 @@ def test_bad_input_gets_one_message_and_changes_nothing(tmp_path, model, source,
     assert (tmp_path / "a.mp4").read_bytes() == clip
 
 
+def full_disk(size):
+    """Options for a command that can write no file past that size."""
+
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    return {"preexec_fn": limit, "env": {**support.ENVIRONMENT, "PYTHONDONTWRITEBYTECODE": "1"}}
+
+
 @pytest.mark.parametrize("name", ["old.mp4", "old.avi", "old.mkv"])
 def test_a_full_disk_is_reported_and_leaves_the_old_video(tmp_path, model, name):
     clip = write_video(tmp_path / "in.avi", 100)
     (tmp_path / name).write_text("old")
-
-    def fill_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
-    options = {"env": {**support.ENVIRONMENT, "PYTHONDONTWRITEBYTECODE": "1"}}
-    result = edgesr("run", model, clip, "--out", tmp_path / name, preexec_fn=fill_disk, **options)
-    assert result.returncode == 1 and "Free some disk space" in result.stderr
+    result = edgesr("run", model, clip, "--out", tmp_path / name, "--force", **full_disk(2000))
+    assert result.returncode == 1 and f"{name}: File too large" in result.stderr
     assert (tmp_path / name).read_text() == "old" and not list(tmp_path.glob(".*"))
+
+
+@contextmanager
+def recording(tmp_path, model, out, **options):
+    """Yields `run` once it has recorded some of a link, and a function that sends a frame."""
+    address = f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
+    arguments = command_line("run", model, address, "--out", out)
+    with (
+        background(arguments, tmp_path / "log", **options) as process,
+        support.open_sink(address, Source()) as sink,
+    ):
+
+        def send():
+            sink.write(Frame(noise(64, 36), "", 0))
+
+        growing = out.with_suffix(f".partial{out.suffix}")
+        wait_until(lambda: send() or (growing.exists() and growing.stat().st_size > 9000), "frames")
+        yield process, send
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_playable_recording_that_is_not_overwritten(tmp_path, model, number):
-    port, out = free_port(socket.SOCK_DGRAM), tmp_path / "link.mp4"
-    arguments = ("run", model, f"udp://127.0.0.1:{port}", "--out", out)
-    numbers = iter(range(10**6))
-    with (
-        background(command_line(*arguments), tmp_path / "log") as process,
-        socket.socket(type=socket.SOCK_DGRAM) as sender,
-    ):
-
-        def send_until_recording():
-            for datagram in split_frame(noise(64, 36), 1, next(numbers)):
-                sender.sendto(datagram, ("127.0.0.1", port))
-            return list(tmp_path.glob(".link*"))
-
-        wait_until(send_until_recording, "the recording to start")
+    out = tmp_path / "link.mp4"
+    with recording(tmp_path, model, out) as (process, _):
         process.send_signal(number)
         process.send_signal(number)
         assert process.wait(support.DEADLINE_S) == 0
-    frames, _ = read_video(out)
-    assert (
-        len(frames) >= 12 and f"Frames restored: {len(frames)} " in (tmp_path / "log").read_text()
-    )
-    assert "--force" in edgesr(*arguments).stderr
+    frames, log = read_video(out)[0], (tmp_path / "log").read_text()
+    assert frames and f"Frames restored: {len(frames)} " in log and "Packets lost: 0 of" in log
+    assert "--force" in edgesr(*process.args[3:-2]).stderr
 
 
-def test_an_interrupted_file_says_so_in_its_status(tmp_path, model):
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_a_recording_plays_after_a_kill(tmp_path, model, suffix):
+    with recording(tmp_path, model, tmp_path / f"a{suffix}"):
+        pass
+    assert read_video(tmp_path / f"a.partial{suffix}")[0]
+    assert next(read_frames(tmp_path / f"a.partial{suffix}")).shape == (72, 128, 3)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_full_disk_keeps_what_was_recorded(tmp_path, model, name):
+    with recording(tmp_path, model, tmp_path / name, **full_disk(40_000)) as (process, send):
+        wait_until(lambda: send() or process.poll() is not None, "the disk to fill")
+    assert process.returncode == 1 and f"is in {tmp_path / name}" in (tmp_path / "log").read_text()
+    assert (tmp_path / name).stat().st_size == 40_000 and read_video(tmp_path / name)[0]
+
+
+def test_a_name_taken_during_a_recording_loses_neither_file(tmp_path, model):
+    with recording(tmp_path, model, tmp_path / "late.mkv") as (process, _):
+        (tmp_path / "late.mkv").write_text("mine")
+        process.terminate()
+        assert process.wait(support.DEADLINE_S) == 1
+    assert (tmp_path / "late.mkv").read_text() == "mine" and read_video(tmp_path / "late.2.mkv")[0]
+    assert "late.2.mkv" in (tmp_path / "log").read_text()
+
+
+def test_an_interrupted_file_says_so_and_replaces_no_result(tmp_path, model):
     clip, out = write_video(tmp_path / "in.avi", 3000, (128, 72)), tmp_path / "out.mp4"
-    with background(command_line("run", model, clip, "--out", out), tmp_path / "log") as process:
-        wait_until(lambda: list(tmp_path.glob(".out*")), "the first frame")
-        process.send_signal(signal.SIGINT)
-        assert process.wait(support.DEADLINE_S) == 130
-    assert 0 < len(read_video(out)[0]) < 3000
+
+    def interrupted():
+        with background(command_line("run", model, clip, "--out", out), tmp_path / "log") as run:
+            wait_until(lambda: list(tmp_path.glob(".*.mp4")), "the first frame")
+            run.send_signal(signal.SIGINT)
+            assert run.wait(support.DEADLINE_S) == 130
+        return len(read_video(out)[0])
+
+    assert 0 < interrupted() < 3000
+    assert edgesr("run", model, clip, "--out", out, "--frames", 300).returncode == 0
+    assert interrupted() == 300
+
+
+@pytest.mark.parametrize(
+    "source, out, mine",
+    [("p", "p/sub", "p/sub/a.png"), ("p/a.png", "b.png", "b.png"), ("a.mp4", "b.mkv", "b.mkv")],
+)
+def test_a_users_file_is_replaced_only_by_force(tmp_path, model, source, out, mine):
+    write_video(tmp_path / "a.mp4")
+    write_picture(tmp_path / "p/a.png", noise(8, 8))
+    (tmp_path / "p/sub").mkdir()
+    (tmp_path / mine).write_bytes(content := cv2.imencode(".png", noise(4, 4))[1].tobytes())
+    result = edgesr("run", model, source, "--out", out, cwd=tmp_path)
+    assert result.returncode == 1 and mine in result.stderr
+    assert (tmp_path / mine).read_bytes() == content
+    for force in (["--force"], []):  # and the same job may run again
+        assert edgesr("run", model, source, "--out", out, *force, cwd=tmp_path).returncode == 0
+
+
+def test_frames_of_two_videos_never_mix(tmp_path, model):
+    long, short = write_video(tmp_path / "a.mp4", 10), write_video(tmp_path / "b.mp4", 4)
+    for clip, force, status, count in [
+        (long, [], 0, 10),
+        (short, [], 1, 10),
+        (short, ["--force"], 0, 4),
+    ]:
+        assert edgesr("run", model, clip, "--out", tmp_path / "out", *force).returncode == status
+        assert len(os.listdir(tmp_path / "out")) == count
+
+
+@support.needs_ffmpeg
+def test_a_pipe_gets_the_video_and_nothing_else(tmp_path, model):
+    both = "testsrc2=s=64x36:r=10:d=2[out0];sine=440:d=2[out1]"
+    support.ffmpeg("-f", "lavfi", "-i", both, tmp_path / "in.mp4")
+    command = command_line("run", model, "in.mp4", "--out", "-", "--out-size", "160x90", "--json")
+    done = subprocess.run(command, cwd=tmp_path, env=support.ENVIRONMENT, capture_output=True)
+    assert done.returncode == 0 and b'"frames": 20' in done.stderr and len(done.stdout) % 188 == 0
+    assert sorted(os.listdir(tmp_path)) == ["in.mp4", "model"]
+    (tmp_path / "out.ts").write_bytes(done.stdout)
+    assert [frame.shape for frame in read_video(tmp_path / "out.ts")[0]] == [(90, 160, 3)] * 20
+    assert support.probe(tmp_path / "out.ts")["audio"]["codec_name"] == "aac"
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        (["--bitrate", "300"], "like 300k"),
+        (["--bitrate", "fast"], "like 300k"),
+        (["--bitrate", "1M"], "--bitrate is for video"),
+        (["--out-size", "1080p"], "--out-size: '1080p' is not a size"),
+        (["--hardware-decode"], "is for udp://"),
+    ],
+)
+def test_bad_options_are_named(tmp_path, model, options, message):
+    write_picture(tmp_path / "a.png", noise(8, 8))
+    result = edgesr("run", model, "a.png", "--out", "b.png", *options, cwd=tmp_path)
+    assert result.returncode == 1 and message in result.stderr
 
 
 def test_rtsp_carries_on_after_its_server_restarts(tmp_path, model):
@@ -210,3 +307,27 @@ def test_the_nanos_python_and_pillow_write_the_same_files(tmp_path, model):
         here, there = (read_picture(tmp_path / folder / name) for folder in ("here", "nano"))
         assert (here.bgr.shape, here.profile) == (there.bgr.shape, there.profile)
         assert name.endswith(".gif") or np.array_equal(here.bgr, there.bgr), name
+
+
+@pytest.mark.skipif(not GI_36.exists(), reason="needs PyGObject for Python 3.6 in .cache/gi36")
+def test_the_nanos_python_sends_receives_and_records_through_gstreamer(tmp_path, model):
+    support.require_gstreamer()
+    zipapp.add_runtime(model)
+    nano, environment = [PYTHON_36, model / "edgesr.pyz"], {"PYTHONPATH": str(GI_36)}
+    address, log = f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}", tmp_path / "log"
+    run = [*nano, "run", model, address, "--out", tmp_path / "a.mp4", "--frames", "5"]
+    send = [
+        *nano,
+        "send",
+        model,
+        write_video(tmp_path / "in.avi", 500, (128, 72)),
+        "--out",
+        address,
+    ]
+    with (
+        background([*run, "--threads", "1"], log, env=environment) as receiver,
+        background(send, tmp_path / "sender", env=environment),
+    ):
+        assert receiver.wait(support.DEADLINE_S) == 0, log.read_text()
+    assert [frame.shape for frame in read_video(tmp_path / "a.mp4")[0]] == [(72, 128, 3)] * 5
+    assert "Receiving h264" in log.read_text() and "Scaling" not in log.read_text()

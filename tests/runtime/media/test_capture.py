@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from unittest.mock import Mock
 
 import cv2
 import pytest
@@ -106,7 +107,18 @@ def test_a_csi_camera_scales_in_hardware_and_keeps_only_the_newest_frame(cameras
 
 @pytest.mark.parametrize("spec", ["2", "usb://2", "/dev/video2", "v4l2:///dev/video2"])
 def test_usb_cameras_go_by_number(cameras, spec):
-    assert cameras(spec)[0] == 2
+    assert cameras(spec) == (2, cv2.CAP_V4L2)
+
+
+@pytest.mark.parametrize(
+    "box, mode", [((320, 180), [640, 360]), ((640, 360), [1280, 720]), ((1920, 1080), [1920, 1080])]
+)
+def test_a_usb_camera_is_asked_for_a_size(monkeypatch, box, mode):
+    asked = {}
+    camera = Mock(set=asked.__setitem__, get=lambda key: 30, read=lambda: (False, None))
+    monkeypatch.setattr(cv2, "VideoCapture", lambda target, api: camera)
+    open_source("0", box).close()
+    assert [asked[cv2.CAP_PROP_FRAME_WIDTH], asked[cv2.CAP_PROP_FRAME_HEIGHT]] == mode
 
 
 @pytest.mark.skipif(os.path.exists("/dev/video97"), reason="that camera exists")
@@ -125,6 +137,7 @@ def test_a_pipeline_with_an_end_loses_no_frame_into_another(tmp_path):
 
 
 def test_a_live_pipeline_is_fitted(tmp_path):
+    support.require_gstreamer()
     source = "videotestsrc is-live=true ! video/x-raw,width=640,height=480"
     assert output_of(system_copy(source, tmp_path / "a.mp4", limit=3)) == "True 3"
     assert [frame.shape for frame in read_video(tmp_path / "a.mp4")[0]] == [(180, 240, 3)] * 3
@@ -140,6 +153,7 @@ def test_a_window_needs_a_display(monkeypatch):
 
 @pytest.mark.skipif(not all(map(shutil.which, ["Xvfb", "xdotool"])), reason="needs xvfb, xdotool")
 def test_a_window_shows_frames_until_q(tmp_path):
+    support.require_gstreamer()
     arguments = system_copy(write_video(tmp_path / "a.avi", 2000), "window", 2000)
     number, log = tmp_path / "display", tmp_path / "log"
     screen = ["Xvfb", "-displayfd", "1", "-screen", "0", "320x240x24", "-nolisten", "tcp"]

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.media.coding import CONTAINERS
 from edgesr.runtime.media.frames import Frame, Source
-from edgesr.runtime.media.video import CODECS
+from edgesr.runtime.media.video import read_frames
 from edgesr.runtime.streaming.loop import run_loop
 from tests.runtime.support import (
     Collect,
     ffmpeg,
+    first_frame,
+    frame_times,
     needs_ffmpeg,
     noise,
     open_sink,
@@ -28,13 +31,13 @@ def play(path):
     return [frame.data for frame in sink.frames], tally
 
 
-def record(path, frames, source=None, period_s=0.04):
-    with open_sink(str(path), source or Source()) as sink:
+def record(path, frames, source=None, period_s=0.04, force=False):
+    with open_sink(str(path), source or Source(), force) as sink:
         for number, pixels in enumerate(frames):
             sink.write(Frame(pixels, "", number * period_s))
 
 
-@pytest.mark.parametrize("suffix", CODECS)
+@pytest.mark.parametrize("suffix", CONTAINERS)
 def test_every_container_keeps_frames_order_and_rate(tmp_path, suffix):
     out = tmp_path / f"видео 100%d{suffix.upper()}"
     clip = write_video(tmp_path / "in.avi", fps=29.97)
@@ -46,7 +49,7 @@ def test_every_container_keeps_frames_order_and_rate(tmp_path, suffix):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_a_name_that_is_not_utf_8_is_refused_before_opencv_sees_it(tmp_path):
+def test_a_name_that_is_not_utf_8_is_refused(tmp_path):
     path = write_video(tmp_path / "a.mp4").rename(tmp_path / os.fsdecode(b"caf\xe9.mp4"))
     for attempt in (lambda: play(path), lambda: record(path, [noise(16, 16)])):
         with pytest.raises(EdgesrError, match="Rename"):
@@ -61,17 +64,18 @@ def test_odd_and_changing_sizes_lose_no_frame_and_no_edge(tmp_path):
     assert frames[0].min() > 230 and frames[2][24].min() > 200 and frames[2][0].max() < 30
 
 
-@pytest.mark.parametrize("period_s, expected", [(0.1, 10), (0.034, 30)])
-@pytest.mark.parametrize("count", [6, 20])
-def test_a_live_recording_has_the_rate_that_was_reached(tmp_path, period_s, expected, count):
-    camera = Source()
-    camera.live, camera.fps = True, 30
-    record(tmp_path / "a.mp4", [noise(16, 16)] * count, camera, period_s)
-    frames, fps = read_video(tmp_path / "a.mp4")
-    assert (len(frames), fps) == (count, expected)
+@needs_ffmpeg
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+def test_a_live_recording_keeps_real_time(tmp_path, suffix):
+    camera, times = Source(), [0, 0.04, 0.08, 0.2, 0.24, 3, 3.04]
+    camera.live, camera.fps = True, 25
+    with open_sink(str(tmp_path / f"a{suffix}"), camera) as sink:
+        for time in times:
+            sink.write(Frame(noise(16, 16), "", 1000 + time))
+    assert frame_times(tmp_path / f"a{suffix}") == pytest.approx(times, abs=0.002)
 
 
-@pytest.mark.parametrize("suffix", CODECS)
+@pytest.mark.parametrize("suffix", CONTAINERS)
 @pytest.mark.parametrize("fps", [0.1, 29.8712, 119.8732, 1000])
 def test_one_frame_at_any_rate_is_a_video(tmp_path, suffix, fps):
     source = Source()
@@ -83,7 +87,7 @@ def test_one_frame_at_any_rate_is_a_video(tmp_path, suffix, fps):
 def test_frames_too_large_for_the_encoder_leave_the_old_file(tmp_path):
     (tmp_path / "a.mp4").write_text("old")
     with pytest.raises(EdgesrError, match="--size"):
-        record(tmp_path / "a.mp4", [noise(8200, 2)])
+        record(tmp_path / "a.mp4", [noise(8200, 2)], force=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
@@ -132,3 +136,45 @@ def test_damage_in_the_middle_is_reported_and_passed(tmp_path, caplog):
     frames, tally = play(path)
     assert (len(frames), tally.failed) == (11, 1)
     assert "damaged after frame 5" in caplog.text
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_frames_are_turned_as_ffmpeg_turns_them(tmp_path, turn):
+    ffmpeg(*PATTERN, "-frames:v", 1, tmp_path / "a.mp4")
+    tag = ("-metadata:s:v", f"rotate={turn}")
+    ffmpeg("-i", tmp_path / "a.mp4", "-c", "copy", *tag, tmp_path / "b.mp4")
+    (frame,) = read_frames(tmp_path / "b.mp4")
+    assert np.abs(frame - first_frame(tmp_path / "b.mp4").astype(int)).max() <= 2
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    "size, matrix, scale, layout, tagged",
+    [
+        ("64x36", "bt709", "tv", "yuv420p", True),
+        ("64x36", "smpte170m", "pc", "yuv420p", True),
+        ("64x36", "bt2020nc", "tv", "yuv420p10le", True),
+        ("64x36", "bt709", "pc", "yuv422p10le", True),
+        ("64x36", "smpte170m", "tv", "yuv444p", False),
+        ("1280x16", "bt709", "tv", "yuv420p", False),
+    ],
+)
+def test_colours_are_read_by_their_tags_or_else_by_size(
+    tmp_path, size, matrix, scale, layout, tagged
+):
+    green = f"color=0x28B43C:s={size}:d=0.04,format=rgb24,scale=flags=accurate_rnd:"
+    green += f"out_color_matrix={matrix}:out_range={scale},format={layout}"
+    tags = ["-colorspace", matrix, "-color_range", scale] * tagged
+    ffmpeg("-f", "lavfi", "-i", green, "-qp", 0, *tags, tmp_path / "a.mp4")
+    (frame,) = read_frames(tmp_path / "a.mp4")
+    assert frame[8, 8].tolist() == pytest.approx([0x3C, 0xB4, 0x28], abs=2)
+
+
+@needs_ffmpeg
+def test_joined_recordings_play_one_after_the_other(tmp_path):
+    ffmpeg(*PATTERN, "-c:v", "libx264", tmp_path / "a.ts")
+    (tmp_path / "both.ts").write_bytes(2 * (tmp_path / "a.ts").read_bytes())
+    with open_source(str(tmp_path / "both.ts")) as source:
+        times = [frame.time for frame in iter(source.read, None)]
+    assert times == pytest.approx(np.arange(60) / 10, abs=0.001)
