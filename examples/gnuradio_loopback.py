@@ -12,7 +12,7 @@ Run it with the Python that has GNU Radio (Debian: `apt install gnuradio`), and 
 Given two .cf32 files as --source and --sink, it turns one into the other and ends.
 
 For real radios, cut it in two at the channel's blocks, put a radio's sink and source there, drop
-the Throttle, and scale the transmitted samples by 0.7 so that their peaks fit the converter.
+the Throttle, and scale the shaped samples by 0.65 so that their peaks fit the converter.
 """
 
 import argparse

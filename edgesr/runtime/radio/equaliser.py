@@ -43,7 +43,7 @@ class _Channel:
         scale = float(passed.mean()) + _TINY
         left = left * (weights / scale)
         # Where more or less than the mean passes, the guess's error leaks into the estimate.
-        uneven = 1 + float(passed.var()) / scale**2
+        uneven = 1 + _mean_square(passed / scale - 1)
         noise = self._noise * _mean_square(weights[_BODY]) / scale**2
         if response is not None:
             powers = response.real**2 + response.imag**2
@@ -69,7 +69,8 @@ def recover(
     """
     sizes, power = np.abs(gains), samples.real**2 + samples.imag**2
     # Despreading would smear a click over the whole picture, so it counts as a loss.
-    usual = np.median(power[sizes > 0][:: 1 + len(power) // 1024])
+    some = power[:: 1 + len(power) // 512]
+    usual = np.median(some[some > 0]) if some.any() else 0
     kept = power < _CLICK * max(usual, 1.0)
     samples, sizes = samples * gains.conj() * (kept / (sizes + _TINY)), sizes * kept
     echoes = find_echoes(layout, samples, sizes, noise) or Echoes(np.ones(1), noise)
