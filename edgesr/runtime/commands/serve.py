@@ -8,6 +8,7 @@ import typer
 
 from .options import (
     BACKEND,
+    HARDWARE_DECODE,
     LOST,
     MODEL,
     THREADS,
@@ -35,6 +36,7 @@ def serve(
     queue: int = typer.Option(16, "--queue", min=1, max=256, help="Uploads to hold; more get 503."),
     backend: str = BACKEND,
     threads: Optional[int] = THREADS,
+    hardware_decode: bool = HARDWARE_DECODE,
 ) -> None:
     """Restore pictures over HTTP, and show SOURCE live in a browser."""
     from ..inference.restorer import Restorer
@@ -43,6 +45,7 @@ def serve(
     from ..server.app import Service
     from ..server.listener import listen
     from ..server.replay import open_as_live
+    from ..streaming.job import live_size
     from ..streaming.loop import Tally, run_loop, stop_on_signals
 
     check_exposure(host, token)
@@ -51,9 +54,8 @@ def serve(
         restorer = stack.enter_context(Restorer(bundle, backend, threads))
         tally = None
         if source is not None:
-            tally = Tally(
-                stack.enter_context(open_as_live(parse_source(source), box, bundle.size, lost))
-            )
+            live = open_as_live(parse_source(source), box, live_size(bundle), lost, hardware_decode)
+            tally = Tally(stack.enter_context(live))
         service = Service(restorer, tally, token, queue, lost)
         stop = stack.enter_context(stop_on_signals())
         address = stack.enter_context(listen(service, host, port))

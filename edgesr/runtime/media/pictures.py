@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ..common.errors import EdgesrError
-from ..common.files import refuse_inputs, write_atomically
+from ..common.files import Result, refuse_inputs
 from ..common.limits import MAX_PIXELS
 from ..common.stamps import png_chunk
 from ..common.transparency import on_white
@@ -186,8 +186,8 @@ def _encode_with_pillow(pixels: np.ndarray, suffix: str, profile: Optional[bytes
 
 
 def write_picture(path: Path, pixels: np.ndarray, profile: Optional[bytes] = None) -> None:
-    """Write grey (HxW), BGR or BGRA pixels, uint8 or uint16, atomically."""
-    write_atomically(path, encode_picture(pixels, str(path), profile))
+    """Write grey (HxW), BGR or BGRA pixels, uint8 or uint16, in place of no user's file."""
+    Result(path).write(encode_picture(pixels, str(path), profile))
 
 
 def _suffix_of(path: Path) -> str:

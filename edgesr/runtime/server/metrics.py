@@ -3,7 +3,7 @@
 from typing import Iterator, Optional
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from ..inference.restorer import Restorer
 from ..streaming.loop import Tally
@@ -36,7 +36,7 @@ class Metrics:
         self._tally = tally
         registry.register(self)
 
-    def collect(self) -> Iterator[CounterMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         """The loop's totals, read when they are asked for."""
         if self._tally is None:
             return
@@ -45,5 +45,8 @@ class Metrics:
             "edgesr_frames_failed", "Live frames skipped, as for NaN output.", self._tally.failed
         )
         for name, value in self._tally.source.counters().items():
+            if name == "bitrate":
+                yield GaugeMetricFamily("edgesr_source_bits_per_second", "Of the last 3 s.", value)
+                continue
             meaning = f"The live source's count of: {name.replace('_', ' ')}."
             yield CounterMetricFamily(f"edgesr_source_{name}", meaning, value)

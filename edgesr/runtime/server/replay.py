@@ -21,10 +21,14 @@ SLIDE_SIDE = 960
 
 
 def open_as_live(
-    where: Location, size: Optional[Size], live_size: Optional[Size], lost: Optional[str] = None
+    where: Location,
+    size: Optional[Size],
+    live_size: Optional[Size],
+    lost: Optional[str] = None,
+    hardware: bool = False,
 ) -> Source:
     """Open any source as a live one. `size` is for video; pictures are restored whole."""
-    source = open_source(where, size, live_size, lost)
+    source = open_source(where, size, live_size, lost, hardware)
     if source.live:
         return source
     source.close()

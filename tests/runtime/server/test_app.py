@@ -305,3 +305,13 @@ def test_a_folders_portrait_picture_stays_whole_with_its_mask(tmp_path):
     with open_as_live(parse_source(str(tmp_path)), (64, 36), None, "black") as source:
         frame = source.read()
     assert np.array_equal(frame.data, pixels) and np.array_equal(frame.lost, pixels[..., 0] == 0)
+
+
+def test_a_links_counters_reach_the_metrics(start):
+    source = Source()
+    source.counters = lambda: {"packets_lost": 3, "bitrate": 300_000}
+    text = start(tally=Tally(source)).ask("/metrics").content.decode()
+    found = {f.name: (f.type, f.samples[:1]) for f in text_string_to_metric_families(text)}
+    for name, kind, value in [("packets_lost", "counter", 3), ("bits_per_second", "gauge", 3e5)]:
+        assert found[f"edgesr_source_{name}"][0] == kind
+        assert found[f"edgesr_source_{name}"][1][0].value == value
