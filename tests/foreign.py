@@ -40,7 +40,7 @@ def plain(**options):
     return Enlarger(nn.Sequential(nn.PReLU(32), conv(32, 32), nn.PReLU(32)), **options).eval()
 
 
-def to_onnx(module, path, shape=(1, 3, 64, 64), free=(2, 3), opset=13, dtype=torch.float32):
+def to_onnx(module, path, shape=(1, 3, 64, 64), dynamic=(2, 3), opset=13, dtype=torch.float32):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             module.to(dtype),
@@ -49,7 +49,7 @@ def to_onnx(module, path, shape=(1, 3, 64, 64), free=(2, 3), opset=13, dtype=tor
             dynamo=False,
             opset_version=min(opset, 20),
             input_names=["x"],
-            dynamic_axes={"x": {axis: f"side{axis}" for axis in free}},
+            dynamic_axes={"x": {axis: f"side{axis}" for axis in dynamic}},
         )
     if opset > 20:
         model = onnx.load(path)

@@ -11,9 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from edgesr.runtime.common.errors import EdgesrError
-from edgesr.runtime.media.intake import Intake
 from edgesr.runtime.media.pictures import find_files, find_pictures, read_bgr
-from edgesr.runtime.media.video import VIDEO_SUFFIXES, open_video
+from edgesr.runtime.media.video import VIDEO_SUFFIXES, read_frames
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +126,3 @@ def scorable(target: np.ndarray, path: Path, border: int) -> np.ndarray:
 
 def read_target(path: Path, border: int) -> np.ndarray:
     return scorable(read_bgr(path), path, border)
-
-
-def read_frames(path: Path) -> Iterator[np.ndarray]:
-    with open_video(path, Intake()) as source:
-        while frame := source.read():
-            yield frame.data

@@ -14,7 +14,6 @@ from edgesr.evaluation.batch import (
     is_video,
     media_in,
     name_in,
-    read_frames,
     scorable,
 )
 from edgesr.evaluation.metrics import Score, bicubic, crop_to_multiple, luma, mean_score, score_luma
@@ -24,6 +23,7 @@ from edgesr.runtime.common.loss import mask_for
 from edgesr.runtime.inference.restorer import History, Restorer
 from edgesr.runtime.media.intake import Intake
 from edgesr.runtime.media.pictures import read_picture, to_8_bits
+from edgesr.runtime.media.video import read_frames
 
 FRAME_SEEDS = 1_000_003
 """Apart for the frames of one video, so that none shares its damage with another file."""

@@ -27,8 +27,8 @@ from edgesr.runtime.common.sizes import Size
 from edgesr.tasks import task_of
 from edgesr.training.checkpoint import differences
 from edgesr.training.jobs import Run, distill, stored_recipe
-from edgesr.training.photos import Photos
 from edgesr.training.recipe import load_recipe
+from edgesr.training.split import DataSplit
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def run_pipeline(
         full = recipe.schedule.steps if distills else DEFAULT_STEPS
         steps, minutes = (full, None) if data else (None, DEMO_MINUTES)
     length = Run(out, out, steps, minutes).length(0)
-    photos = Photos(Path(data)) if data else None
+    split = DataSplit(Path(data)) if data else None
     named = source if isinstance(source, str | Path) else origin.model_id
     asked = [data, named, recipe.model_dump(mode="json"), ratio, steps, minutes, seed, init]
     journal = _Journal(out / "unfinished.json", json.dumps(asked, default=str))
@@ -136,7 +136,7 @@ def run_pipeline(
         if network.trained_on_link
         else {next(iter(lineage[-1]["comparison"]["after"])): link}
     )
-    tests = (photos and photos.testing) or sample_photos(TESTING)
+    tests = (split and split.testing) or sample_photos(TESTING)
     stages, pictures = measure_stages({**models, "pruned": pruned}, tests, links, size)
     frames = min(max(round(BENCH_GMACS / (stages["pruned"]["gmacs"] or 1)), 3), 100)
     report = {
@@ -144,7 +144,7 @@ def run_pipeline(
         "size": list(size),
         "demo": data is None,
         "test_photos": len(tests),
-        "own_test_photos": bool(photos and photos.testing),
+        "own_test_photos": bool(split and split.testing),
         "skipped_photos": lineage[-1]["skipped_photos"],
         "runs": {entry["command"]: entry for entry in lineage},
         "stages": stages,

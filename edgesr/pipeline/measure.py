@@ -50,21 +50,31 @@ def measure_stages(
                 row.append(_tile(f"{stage}: {db:.2f} dB", output))
         return means
 
-    bicubic_db, stages = scores("bicubic", lambda low_res, _: bicubic(low_res, scale)), {}
+    bicubic_db = scores("bicubic", lambda low_res, _: bicubic(low_res, scale))
+    stages: dict[str, dict[str, Any]] = {}
     for stage, model in models.items():
         with api.load(model) as restorer:
             quality = scores(stage, restorer.restore)
-        stages[stage] = {**_costs(model, size), "psnr_db": quality, "bicubic_psnr_db": bicubic_db}
+        stages[stage] = {"psnr_db": quality, "bicubic_psnr_db": bicubic_db}
+    *others, before, pruned = models
+    for group in [*([stage] for stage in others), [before, pruned]]:
+        for stage, costs in zip(group, _costs([models[each] for each in group], size), strict=True):
+            stages[stage] |= costs
     for row, target in zip(tiles, targets, strict=False):
         row.append(_tile("the photo itself", target))
     return stages, tiles
 
 
-def _costs(model: AnyModel, size: Size) -> dict[str, Any]:
-    counted = locate(model, size, for_timing=True)
-    macs = counted.graph("model").macs or 1
+def _costs(models: list[AnyModel], size: Size) -> list[dict[str, Any]]:
+    """Of one model, or of two that are timed in turns so that other load weighs on both alike."""
+    macs = locate(models[0], size, for_timing=True).graph("model").macs or 1
     frames = min(max(round(TIMED_GMACS * 1e9 / macs), 2), 20)
-    timing = api.bench(model, locate(model, for_timing=True).size or size, frames)
+    size = locate(models[0], for_timing=True).size or size  # a teacher may have its own
+    timing = api.bench(models[0], size, frames, vs=models[1] if models[1:] else None)
+    return [_figures(each) for each in (timing, timing["vs"]) if each]
+
+
+def _figures(timing: dict[str, Any]) -> dict[str, Any]:
     graph = timing["graphs"]["model"]
     return {
         "name": timing["model"],

@@ -17,18 +17,20 @@ def training_notes(entry: dict[str, Any]) -> Iterator[str]:
         yield "An imported model has no CSFE embedding, so the loss had no beta term."
 
 
-def pruning_notes(entry: dict[str, Any]) -> Iterator[str]:
+def pruning_notes(entry: dict[str, Any], named: bool = True) -> Iterator[str]:
+    """`named` lists the layers that stayed whole, where otherwise they are only counted."""
     for reason, names in entry["left"].items():
         more = f" and {len(names) - NAMED_LAYERS} more" if len(names) > NAMED_LAYERS else ""
-        yield f"Left whole, since each {reason}: {', '.join(names[:NAMED_LAYERS])}{more}."
+        which = f": {', '.join(names[:NAMED_LAYERS])}{more}" if named else ""
+        yield f"Layers that stayed whole, since each {reason} ({len(names)}){which}."
     if "share_on_added" in entry:
         yield (
             f"{entry['share_on_added']:.0%} of the removed channels were ones that had been added "
             "to the shipped weights."
         )
     if entry["refitted_rounds"]:
-        rounds = "{refitted_rounds} of {rounds}".format(**entry)
-        yield f"A least-squares refit validated better, and was kept, in {rounds} rounds."
+        rounds = " in {refitted_rounds} of {rounds} rounds".format(**entry) * (entry["rounds"] > 1)
+        yield f"Solving the remaining weights by least squares helped{rounds}."
 
 
 def _unimproved(entry: dict[str, Any]) -> Iterator[str]:

@@ -67,8 +67,13 @@ def conclusions(report: Report) -> Iterator[str]:
         if name in stages:
             gains[f"the {name} {stages[name]['name']}"] = ours - _mean_db(stages[name])
     yield summary(gains)
-    if "shipped" in stages and ours < _mean_db(stages["shipped"]) - NOTICEABLE_DB:
+    if _is_behind_shipped(stages):
         yield f"Use {stages['shipped']['name']} instead, or train for longer on more pictures."
+
+
+def _is_behind_shipped(stages: Report) -> bool:
+    shipped = stages["shipped" if "shipped" in stages else "pruned"]
+    return _mean_db(stages["pruned"]) < _mean_db(shipped) - NOTICEABLE_DB
 
 
 def _change(before: Report, after: Report) -> str:
@@ -83,7 +88,7 @@ def _change(before: Report, after: Report) -> str:
 def render_report(report: Report, pictures: list[list[Tile]]) -> str:
     stages, runs, bench = report["stages"], report["runs"], report["bench"]
     told = {"prune": [_change(stages.get("distilled") or stages["original"], stages["pruned"])]}
-    told["prune"] += pruning_notes(runs["prune"])
+    told["prune"] += pruning_notes(runs["prune"], named=False)
     if "distill" in runs:
         change = _change(stages["teacher"], stages["distilled"])
         told["distill"] = [f"From teacher to student: {change[0].lower()}{change[1:]}"]
@@ -95,6 +100,7 @@ def render_report(report: Report, pictures: list[list[Tile]]) -> str:
         costs=_cost_rows(report),
         conclusions=list(conclusions(report)),
         told=told,
+        behind=_is_behind_shipped(stages),
         board=f"the {BOARDS[bench['target']].title}" if bench["target"] else "this machine",
         links=links,
         shown=SHOWN_LINK if SHOWN_LINK in links else links[0],

@@ -22,7 +22,7 @@ from edgesr.tasks import task_of
 
 MAX_RATIO = 0.3
 MULTIPLE = 8
-TIED = "feeds the output, or an operator that tells channels by their place"
+TIED = "feeds the output, or an operator that needs all its channels"
 NARROW = f"is too narrow to lose channels and stay a multiple of {MULTIPLE}"
 
 

@@ -19,8 +19,8 @@ from edgesr.tasks.restoration import RestorationObjective
 
 def split_pairs(pairs: Tensor, scale: int) -> tuple[Tensor, Tensor, Tensor]:
     """The targets, the inputs and their masks."""
-    small = pairs[:, 3:, ::scale, ::scale]
-    return pairs[:, :3], small[:, :3], small[:, 3:]
+    low_res = pairs[:, 3:, ::scale, ::scale]
+    return pairs[:, :3], low_res[:, :3], low_res[:, 3:]
 
 
 class PairObjective(RestorationObjective):

@@ -18,7 +18,7 @@ from edgesr.evaluation.metrics import crop_to_multiple
 from edgesr.evaluation.samples import TESTING, sample_photos
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.tasks.recipe import Data
-from edgesr.training.photos import Inputs, Photos
+from edgesr.training.split import DataSplit, Inputs
 
 HELD_OUT_SIDE, SAMPLE_SIDE = 480, 240
 CELL = 32
@@ -44,18 +44,18 @@ class PhotoDataset:
         scale: int = 1,
         inputs: Inputs | None = None,
     ) -> None:
-        """With `inputs`, each photo or crop is a pair of 7 channels, as `Photos.read` gives it."""
+        """With `inputs`, each photo or crop is a pair of 7 channels, as `DataSplit` reads it."""
         self.folder, self.data, self.device, self.seed = folder, data, device, seed
-        self.photos = photos = Photos(folder, inputs)
-        self.paths, self.unreadable = photos.training, photos.unreadable
+        self.split = split = DataSplit(folder, inputs)
+        self.paths, self.unreadable = split.training, split.unreadable
         self._grid = scale if inputs else 1
 
         def centres(paths: list[Path], side: int) -> list[Tensor]:
-            crops = (_centre(photos.read(path), side, self._grid) for path in paths)
+            crops = (_centre(split.read(path), side, self._grid) for path in paths)
             return [self._tensor(crop_to_multiple(crop, scale)) for crop in crops]
 
-        self.validation = centres(photos.validation, HELD_OUT_SIDE)
-        self.testing = centres(photos.testing, HELD_OUT_SIDE) or centres(
+        self.validation = centres(split.validation, HELD_OUT_SIDE)
+        self.testing = centres(split.testing, HELD_OUT_SIDE) or centres(
             sample_photos(TESTING), SAMPLE_SIDE
         )
         """Photos that neither train nor choose a checkpoint. A small folder can spare none."""
@@ -125,11 +125,11 @@ class PhotoDataset:
         """A photo at each zoom that leaves room for a crop."""
         path = self.paths[index]
         try:
-            photo = self.photos.read(path)
+            photo = self.split.read(path)
         except EdgesrError as error:
-            self.photos.skip(path, error)
+            self.split.skip(path, error)
             return []
-        if self.photos.inputs:  # zooming would change the damage
+        if self.split.inputs:  # zooming would change the damage
             return [photo] if min(photo.shape[:2]) >= self.data.crop else []
         return [
             cv2.resize(photo, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)

@@ -24,8 +24,8 @@ from edgesr.training.dataset import PhotoDataset
 from edgesr.training.devices import describe_device, open_device, rank
 from edgesr.training.judging import Judge
 from edgesr.training.loop import Length, Trainer
-from edgesr.training.photos import Inputs
 from edgesr.training.recipe import load_recipe, parse_recipe
+from edgesr.training.split import Inputs
 from edgesr.training.starting import RATE_SHARE, SCRATCH, Start, shipped_start
 
 log = logging.getLogger(__name__)
@@ -95,13 +95,13 @@ def stored_recipe(model: Model, settings: list[str]) -> Recipe:
 
 def identify(recipe: Recipe, dataset: PhotoDataset, **models: Model | None) -> dict[str, Any]:
     """What makes two runs the same run. The length is left out, so it may change on resuming."""
-    photos = dataset.photos
-    names = sorted(bytes(photos.names[path]) for path in photos.training + photos.testing)
+    split = dataset.split
+    names = sorted(bytes(split.names[path]) for path in split.training + split.testing)
     return {
         "recipe": recipe.model_dump(mode="json"),
         "seed": dataset.seed,
         "data": hashlib.sha256(b"\0".join(names)).hexdigest()[:16],
-        "inputs": photos.inputs and [photos.inputs.folder.name, photos.inputs.lost],
+        "inputs": split.inputs and [split.inputs.folder.name, split.inputs.lost],
         **{role: model and model.model_id for role, model in models.items()},
     }
 

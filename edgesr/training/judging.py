@@ -32,7 +32,7 @@ class Judge:
 
     def __init__(self, trained: Network, dataset: PhotoDataset, recipe: Recipe) -> None:
         self.dataset, self.recipe = dataset, recipe
-        self._on_presets = trained.trained_on_link and not dataset.photos.inputs
+        self._on_presets = trained.trained_on_link and not dataset.split.inputs
 
     def __call__(self, network: Network, photos: list[Tensor] | None = None) -> Scores:
         photos = photos or self.dataset.validation
@@ -40,7 +40,7 @@ class Judge:
             return task_of(network).validate(photos, self.recipe)
         link = self.recipe.picture_link
         simulated = "damaged" if link.snr_db or link.k_db or link.loss[1] else "clean"
-        name = "your inputs" if self.dataset.photos.inputs else simulated
+        name = "your inputs" if self.dataset.split.inputs else simulated
         return {name: _mean_db(self._outputs(network, photos), [x[None, :3] / 255 for x in photos])}
 
     def likeness_to(self, original: Network) -> Any:
@@ -53,7 +53,7 @@ class Judge:
     def _outputs(self, network: Any, photos: list[Tensor]) -> list[Tensor]:
         link, outputs = self.recipe.picture_link.model_copy(update={"clean_share": 0.0}), []
         for seed, photo in enumerate(photos):
-            if self.dataset.photos.inputs:
+            if self.dataset.split.inputs:
                 _, picture, lost = split_pairs(photo[None] / 255, network.scale)
             else:
                 low_res = reduce_bicubic(photo[None] / 255, network.scale).clamp(0, 1)
@@ -77,7 +77,7 @@ class Judge:
         gains = {name: _gain_db(after, theirs) for name, theirs in others.items() if theirs}
         return {
             "photos": len(self.dataset.testing),
-            "own_photos": bool(self.dataset.photos.testing),
+            "own_photos": bool(self.dataset.split.testing),
             "before": before,
             "after": after,
             "shipped": best and {"name": best, "scores": scores[best]},

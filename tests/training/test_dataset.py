@@ -7,7 +7,7 @@ from PIL import Image
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.tasks.recipe import Data
 from edgesr.training.dataset import PhotoDataset
-from edgesr.training.photos import Photos
+from edgesr.training.split import DataSplit
 
 CPU = torch.device("cpu")
 
@@ -38,7 +38,7 @@ def test_a_folder_larger_than_memory_takes_turns_the_same_way_after_a_restart(tm
 def test_div2k_as_downloaded_trains_on_its_full_size_photos_only(tmp_path):
     for name in ("DIV2K_train_HR", "DIV2K_train_LR_bicubic/X4", "DIV2K_valid_LR_unknown/X2"):
         flat_photos(tmp_path / name, 3, 24)
-    assert {path.parent.name for path in Photos(tmp_path).names} == {"DIV2K_train_HR"}
+    assert {path.parent.name for path in DataSplit(tmp_path).names} == {"DIV2K_train_HR"}
 
 
 def test_ordinary_files_train_and_a_broken_one_is_skipped(tmp_path):
@@ -58,7 +58,7 @@ def test_ordinary_files_train_and_a_broken_one_is_skipped(tmp_path):
 
 def test_a_broken_photo_is_not_held_out(tmp_path):
     flat_photos(tmp_path, 4, 48)
-    Photos(tmp_path).validation[0].write_bytes(b"")
+    DataSplit(tmp_path).validation[0].write_bytes(b"")
     photos = PhotoDataset(tmp_path, Data(crop=24), CPU, seed=0)
     held_out = int(photos.validation[0][0, 0, 0])
     assert held_out not in np.ravel(levels(photos, range(4)))

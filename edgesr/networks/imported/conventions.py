@@ -85,7 +85,7 @@ def gives_channels_last(output: np.ndarray, layout: Layout) -> bool:
 
 
 def find_geometry(run: Runner, layout: Layout) -> Geometry:
-    """A graph that declares a size is freed of it, if it works at others."""
+    """A graph that declares a size becomes dynamic, if it works at others."""
 
     @cache
     def fit(width: int, height: int) -> tuple[int, int] | None:

@@ -51,7 +51,10 @@ class _Padded(nn.Module):
         below, right = -height % self._multiple, -width % self._multiple
         if not (below or right):
             return _first(self.model(picture))
-        output = _first(self.model(F.pad(picture, [0, right, 0, below], "replicate")))
+        padded = F.pad(picture, [0, right, 0, below], "replicate")
+        # The reshape only tells the exporter the size, which it loses in the padding.
+        shape = 1, int(picture.shape[1]), height + below, width + right
+        output = _first(self.model(padded.reshape(shape)))
         scale = int(output.shape[3]) // (width + right)
         return output[:, :, : height * scale, : width * scale]
 

@@ -55,7 +55,7 @@ def standardise(
     original: ModelProto, input_range: Range | None = None, output_range: Range | None = None
 ) -> Standard:
     """Ranges that are not given are found. Errors speak of the model as "it"."""
-    original, layout = _freed(original)
+    original, layout = _made_dynamic(original)
     plain, rewrites = _plain(original)
     low, doubtful = lowered(plain)
     # ONNX Runtime may be older than the file. Then only an exact rewriting can be trusted.
@@ -97,7 +97,7 @@ def standardise(
     return Standard(finished, geometry.scale, size, size or layout.size, changes, rewrites)
 
 
-def _freed(original: ModelProto) -> tuple[ModelProto, Layout]:
+def _made_dynamic(original: ModelProto) -> tuple[ModelProto, Layout]:
     """A copy with one input and one output, of any size."""
     model = (
         onnx.inliner.inline_local_functions(original) if original.functions else copied(original)
@@ -170,9 +170,9 @@ def _ranges(
             raise EdgesrError(f"it fails on a {width}x{height} picture: {runner.error}")
         return output
 
-    truth = probe_photo((width * scale, height * scale), layout.channels)
+    target = probe_photo((width * scale, height * scale), layout.channels)
     choices = ([given] if given else USUAL_RANGES for given in (source, result))
-    if found := find_ranges(run, truth, scale, *choices):
+    if found := find_ranges(run, target, scale, *choices):
         return found
     raise EdgesrError(
         "its range of values cannot be told: it gives nothing like a test photo back with "
@@ -192,8 +192,8 @@ def _finished(model: ModelProto, scale: int, size: Size | None) -> ModelProto:
             names[:] = [f"{n}_inside" if n in ("picture", "restored") else n for n in names]
     graph.node[0].input[0], graph.node[-1].output[0] = "picture", "restored"
     for port, times in ((graph.input[0], 1), (graph.output[0], scale)):
-        free = f"{port.name}_height", f"{port.name}_width"
-        declare(port, [1, 3, *((size[1] * times, size[0] * times) if size else free)])
+        dynamic = f"{port.name}_height", f"{port.name}_width"
+        declare(port, [1, 3, *((size[1] * times, size[0] * times) if size else dynamic)])
     model = simplified(model)
     add, seen = Builder(model), {""}
     for node in model.graph.node:

@@ -44,19 +44,19 @@ def range_text(bounds: Range) -> str:
 
 def find_ranges(
     run: Callable[[np.ndarray], np.ndarray],
-    truth: np.ndarray,
+    target: np.ndarray,
     scale: int,
     inputs: Sequence[Range] = USUAL_RANGES,
     outputs: Sequence[Range] = USUAL_RANGES,
 ) -> Optional[Ranges]:
-    """The ranges with which `run` best restores `truth`, or None if it does with none."""
-    picture = _resized(truth, 1 / scale, cv2.INTER_AREA)
+    """The ranges with which `run` best restores `target`, or None if it does with none."""
+    picture = _resized(target, 1 / scale, cv2.INTER_AREA)
     if scale == 1:
-        noise = np.random.RandomState(0).normal(0, NOISE, truth.shape)
-        picture = (truth + noise).clip(0, 1).astype(np.float32)
+        noise = np.random.RandomState(0).normal(0, NOISE, target.shape)
+        picture = (target + noise).clip(0, 1).astype(np.float32)
 
     def psnr_db(output: np.ndarray) -> float:
-        error = np.square(np.nan_to_num(output).clip(0, 1) - truth).mean()
+        error = np.square(np.nan_to_num(output).clip(0, 1) - target).mean()
         return float(-10 * np.log10(error + 1e-10))
 
     scores: Dict[Ranges, float] = {}

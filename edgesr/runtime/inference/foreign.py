@@ -125,10 +125,10 @@ def _check_ranges(path: Path, session: Any, width: int, height: int, scale: int)
     """Refuse a model that plainly works in another range. An untrained one may still be timed."""
     patches = np.random.RandomState(0).uniform(0.1, 0.9, (3, height // 8 + 1, width // 8 + 1))
     size = width * scale, height * scale
-    truth = np.stack([cv2.resize(plane.astype(np.float32), size) for plane in patches])[None]
+    target = np.stack([cv2.resize(plane.astype(np.float32), size) for plane in patches])[None]
 
     def found(*choices: Any) -> Any:
-        return find_ranges(lambda picture: _infer(session, picture), truth, scale, *choices)
+        return find_ranges(lambda picture: _infer(session, picture), target, scale, *choices)
 
     ranges = None if found([UNIT], [UNIT]) else found()
     if ranges:

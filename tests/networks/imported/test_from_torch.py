@@ -70,7 +70,7 @@ def test_adaptive_pooling_exports_at_a_fixed_size_and_prints_nothing(tmp_path, c
         pooled = F.adaptive_max_pool2d(x, (x.shape[2] // 8, x.shape[3] // 8))
         return x * F.interpolate(pooled, x.shape[2:])
 
-    assert edgesr.export_model(Enlarger(Lambda(body)), tmp_path / "b", (30, 20))["size"] == [30, 20]
+    assert edgesr.export_model(Enlarger(Lambda(body)), tmp_path / "b", (30, 21))["size"] == [30, 21]
     assert capfd.readouterr().out == ""
 
 

@@ -35,7 +35,7 @@ CONVENTIONS = {
     "takes -1..1": (lambda x, net: net(x / 2 + 0.5), {}),
     "NHWC": (
         lambda x, net: net(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1),
-        {"shape": (1, 64, 64, 3), "free": (1, 2)},
+        {"shape": (1, 64, 64, 3), "dynamic": (1, 2)},
     ),
     "FP16": (lambda x, net: net(x), {"dtype": torch.float16}),
     "opset 11": (lambda x, net: net(x), {"opset": 11}),
@@ -57,10 +57,10 @@ def test_a_convention_is_found_and_folded_in(name, photo, tmp_path):
             read_bundle(path)  # as on a device
 
 
-@pytest.mark.parametrize("free", [(2, 3), ()])
-def test_a_trimmed_border_is_given_back(free, photo, tmp_path):
+@pytest.mark.parametrize("dynamic", [(2, 3), ()])
+def test_a_trimmed_border_is_given_back(dynamic, photo, tmp_path):
     trimming = Lambda(lambda x, net: net(x)[:, :, 3:-3, 3:-3], plain())
-    output = edgesr.load(to_onnx(trimming, tmp_path / "m.onnx", free=free)).restore(photo)
+    output = edgesr.load(to_onnx(trimming, tmp_path / "m.onnx", dynamic=dynamic)).restore(photo)
     assert output.shape == (90, 116, 3)
     np.testing.assert_allclose(output[8:-8, 8:-8], expected(plain(), photo)[8:-8, 8:-8], atol=1)
 
@@ -115,12 +115,12 @@ def test_a_node_that_tensorrt_8_lacks_is_named_and_a_newer_board_takes_it(cli, t
     assert cli(*command, "--target", "orin-nano").status == 0
 
 
-def test_a_fixed_size_is_freed_unless_the_graph_depends_on_it(tmp_path):
-    path = to_onnx(plain(), tmp_path / "free.onnx", (1, 3, 24, 32), free=())
+def test_a_fixed_size_is_made_dynamic_unless_the_graph_depends_on_it(tmp_path):
+    path = to_onnx(plain(), tmp_path / "dynamic.onnx", (1, 3, 24, 32), dynamic=())
     assert edgesr.export_model(path, tmp_path / "a")["size"] == [32, 24]
     assert edgesr.export_model(path, tmp_path / "b", (50, 40))["size"] == [50, 40]
     bound = Lambda(lambda x: F.interpolate(x, (48, 64), mode="bilinear"))
-    path = to_onnx(bound, tmp_path / "fixed.onnx", (1, 3, 24, 32), free=())
+    path = to_onnx(bound, tmp_path / "fixed.onnx", (1, 3, 24, 32), dynamic=())
     with pytest.raises(EdgesrError, match="takes only 32x24"):
         edgesr.export_model(path, tmp_path / "c", (50, 40))
     assert edgesr.export_model(path, tmp_path / "c")["size"] == [32, 24]
@@ -128,18 +128,18 @@ def test_a_fixed_size_is_freed_unless_the_graph_depends_on_it(tmp_path):
 
 @pytest.mark.parametrize("form", list(quantization.QuantFormat))
 def test_a_quantised_model_is_counted_and_exported(form, photo, tmp_path):
-    class Photos(quantization.CalibrationDataReader):
+    class Reader(quantization.CalibrationDataReader):
         feeds = iter([{"x": to_tensor(photo).numpy()}])
 
         def get_next(self):
             return next(self.feeds, None)
 
-    path, small = to_onnx(plain(), tmp_path / "m.onnx"), tmp_path / "int8.onnx"
+    path, int8 = to_onnx(plain(), tmp_path / "m.onnx"), tmp_path / "int8.onnx"
     options = {"activation_type": quantization.QuantType.QUInt8, "op_types_to_quantize": ["Conv"]}
-    quantization.quantize_static(path, small, Photos(), form, **options)
-    ours, theirs = edgesr.info(small), edgesr.info(path)
+    quantization.quantize_static(path, int8, Reader(), form, **options)
+    ours, theirs = edgesr.info(int8), edgesr.info(path)
     assert (ours["params"], ours["gmacs"]) == (theirs["params"], theirs["gmacs"])
-    edgesr.export_model(small, tmp_path / "b", (58, 45))
+    edgesr.export_model(int8, tmp_path / "b", (58, 45))
     np.testing.assert_allclose(
         edgesr.load(tmp_path / "b").restore(photo), expected(plain(), photo), atol=2
     )

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from edgesr.evaluation.batch import Partners, is_video, media_in, name_in, read_frames
+from edgesr.evaluation.batch import Partners, is_video, media_in, name_in
 from edgesr.evaluation.metrics import crop_to_multiple
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.media.intake import Intake
 from edgesr.runtime.media.pictures import read_bgr, read_picture, to_8_bits
+from edgesr.runtime.media.video import read_frames
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Inputs(NamedTuple):
     scale: int
 
 
-class Photos:
+class DataSplit:
     """Every run on a folder holds out the same ones: some choose a checkpoint, others judge it."""
 
     def __init__(self, folder: Path, inputs: Inputs | None = None) -> None:
@@ -69,7 +70,7 @@ class Photos:
             )
 
     def read(self, path: Path) -> np.ndarray:
-        """uint8 HxWx3 RGB. A pair has 7 channels: then its input, enlarged, and its mask."""
+        """HxWx3 RGB. A pair has 7 channels, with its input, enlarged, and mask."""
         photo = cv2.cvtColor(read_bgr(path), cv2.COLOR_BGR2RGB)
         if not (self.inputs and self._partners):
             return photo
@@ -77,8 +78,10 @@ class Photos:
         picture = self._intake.picture(read_picture(partner), str(partner))
         self._partners.check_size(path, photo, picture.bgr)
         lost = np.zeros_like(picture.bgr[..., 0]) if picture.lost is None else picture.lost * 255
-        small = np.dstack([to_8_bits(picture.bgr)[..., ::-1], lost.astype(np.uint8)])
-        return np.dstack([crop_to_multiple(photo, scale), small.repeat(scale, 0).repeat(scale, 1)])
+        low_res = np.dstack([to_8_bits(picture.bgr)[..., ::-1], lost.astype(np.uint8)])
+        return np.dstack(
+            [crop_to_multiple(photo, scale), low_res.repeat(scale, 0).repeat(scale, 1)]
+        )
 
     def skip(self, path: Path, error: EdgesrError) -> None:
         if path not in self.unreadable:
