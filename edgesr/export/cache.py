@@ -46,9 +46,11 @@ def _own_copy(entry: Path, write: Callable[[Path], None]) -> Path:
     try:
         shutil.copytree(entry, copy, dirs_exist_ok=True)
         read_bundle(copy)
-    except (OSError, EdgesrError):  # not there, or partly deleted
+    except (OSError, EdgesrError):  # not there, partly deleted, or no room for a copy
         shutil.rmtree(copy)
         copy.mkdir(0o700)
+        with suppress(OSError, EdgesrError):
+            return read_bundle(entry).folder
         write(copy)
         _store(copy, entry)
     with suppress(OSError):

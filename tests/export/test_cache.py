@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 
@@ -58,3 +59,13 @@ def test_an_engine_built_in_a_copy_is_kept(root):
     cache._keep_engines(copy, next(root.iterdir()))
     cache._copies.clear()
     assert (cache.cached("a", tiny_casr).folder / "model.engine").read_text() == "built"
+
+
+def test_without_room_for_a_copy_the_cache_itself_is_used(root, monkeypatch):
+    assert exports("a")
+
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copytree", full)
+    assert not exports("a")
