@@ -11,6 +11,7 @@ from .schema import (
     CODEC,
     COPY_AGAIN,
     GRAPHS_OF_TASK,
+    MOST_HALVINGS,
     OLDEST_TENSORRT,
     PRECISIONS,
     RESTORATION,
@@ -106,7 +107,8 @@ def _parse(fields: Fields, manifest: Path) -> Bundle:
         size = width, height
     if task == CODEC:
         channels = _whole(fields["symbol_channels"], "symbol_channels", 2, 4096)
-        _require(channels % 2 == 0, "symbol_channels is odd")
+        unit = 2 << MOST_HALVINGS if fields.get("ordered") is True else 2  # I and Q stay together
+        _require(channels % unit == 0, f"symbol_channels is no multiple of {unit}")
     bundle = Bundle(
         folder=manifest.parent,
         task=task,
@@ -119,6 +121,7 @@ def _parse(fields: Fields, manifest: Path) -> Bundle:
         stride=_whole(fields["stride"], "stride", high=256),
         symbol_channels=channels,
         pilot=fields.get("pilot") is True,
+        ordered=fields.get("ordered") is True,
         tensorrt=str(fields.get("tensorrt", OLDEST_TENSORRT)),
         graphs={
             name: _parse_graph(name, fields["graphs"][name], manifest.parent)

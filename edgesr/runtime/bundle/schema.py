@@ -14,6 +14,7 @@ CPU_INT8 = "INT8-CPU"
 PRECISIONS = {"FP32": "onnx", "FP16": "fp16_onnx", "INT8": "int8_onnx", CPU_INT8: "int8_cpu_onnx"}
 """The manifest's key for a graph's file in each precision. TensorRT and CPUs want INT8 apart."""
 OLDEST_TENSORRT = "8.2"
+MOST_HALVINGS = 3
 COPY_AGAIN = "Copy the whole bundle again, or export it again."
 
 
@@ -102,9 +103,16 @@ class Bundle(NamedTuple):
     graphs: Dict[str, Graph]
     symbol_channels: Optional[int] = None
     pilot: bool = False
-    """Whether a codec's last channel has a fixed mean until its power is normalised."""
+    """Whether one channel of a codec has a fixed mean until its power is normalised."""
+    ordered: bool = False
+    """Whether a codec's first half, quarter or eighth of the channels decodes without the rest."""
     tensorrt: str = OLDEST_TENSORRT
     """The oldest version that can build its graphs."""
+
+    @property
+    def least_channels(self) -> int:
+        """How many symbol channels a codec always sends. The last of them is its pilot."""
+        return (self.symbol_channels or 0) >> (MOST_HALVINGS if self.ordered else 0)
 
     def graph(self, name: str) -> Graph:
         """The graph of that name, or an error that says what this kind of model is for."""

@@ -33,7 +33,7 @@ class Codec(Closing):
     ) -> None:
         bundle.graph("encoder")  # refuses a picture model
         self.bundle, self.options, stride = bundle, (backend, threads), bundle.stride
-        self._channels = bundle.symbol_channels or 0
+        self._channels, self._pilot = bundle.symbol_channels or 0, bundle.least_channels - 1
         self._backends: Dict[str, Backend] = {}
         whole, side = WHOLE_CELLS * stride**2, DYNAMIC_TILE_CELLS * stride
         self._planner = TilePlanner(bundle, whole, side, lambda: MARGIN, NOTICE, stride)
@@ -63,7 +63,7 @@ class Codec(Closing):
 
         grid = _stitch(map(strip, rows), rows, 1, match=not self.bundle.pilot)
         if self.bundle.pilot:
-            grid[-1] += 1 - grid[-1].mean()  # cropping and joining have moved it
+            grid[self._pilot] += 1 - grid[self._pilot].mean()  # cropping and joining have moved it
         symbols = np.empty((self._channels // 2, *grid.shape[1:]), np.complex64)
         symbols.real, symbols.imag = grid[0::2], grid[1::2]
         symbols /= math.sqrt(2 * _energy(grid) / grid.size) or 1
@@ -101,7 +101,7 @@ class Codec(Closing):
         columns, rows = self._cells(size)
         grid = self.open("encoder").infer(np.ascontiguousarray(tile))[0]
         if self.bundle.pilot:
-            grid /= grid[-1].mean()  # undoes the tile's own power normalisation exactly
+            grid /= grid[self._pilot].mean()  # undoes the tile's own power normalisation exactly
         return grid[:, :rows, :columns]
 
     def _decode(self, cells: np.ndarray) -> np.ndarray:

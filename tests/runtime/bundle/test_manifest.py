@@ -52,6 +52,13 @@ def test_a_bad_manifest_is_named(tmp_path, fields, message):
         read_bundle(tmp_path)
 
 
+def test_a_codec_is_ordered_only_if_it_says_so_and_an_eighth_of_it_is_whole_symbols(tmp_path):
+    assert not tiny_codec(tmp_path).ordered
+    edit_manifest(tmp_path, lambda manifest: manifest.update(ordered=True))
+    with pytest.raises(EdgesrError, match="no multiple of 16"):
+        read_bundle(tmp_path)
+
+
 def test_files_must_be_present_and_inside_the_bundle(tmp_path):
     tiny_casr(tmp_path / "other")
     folder = tiny_casr(tmp_path / "bundle").folder
