@@ -82,7 +82,9 @@ class CodecNetwork(Network):
     task = CODEC
     symbol_channels: int
     pilot = False
-    """Whether the last channel has a fixed mean until the power is normalised."""
+    """Whether the last channel that is always sent has a fixed mean, until power is normalised."""
+    ordered = False
+    """Whether the first half, quarter or eighth of the channels may be sent alone."""
 
     def encode(self, picture: Tensor) -> Tensor:
         raise NotImplementedError

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from edgesr.channels.config import SymbolLink
@@ -20,12 +21,25 @@ CHECK_LINKS = [SymbolLink(snr_db=(snr, snr), loss=(0.01, 0.01)) for snr in (19, 
 """They erase symbols, so that an engine is also checked on how it finds exact zeros."""
 
 
-def _heard(symbols: Tensor, link: SymbolLink, generator: Generator) -> Tensor:
-    return to_real(transmit(to_complex(symbols), link, generator))
+HALVING_DRAWS = 7
+"""Of so many training pictures, one each is sent at a half, a quarter and an eighth."""
+
+
+def _heard(
+    symbols: Tensor, link: SymbolLink, generator: Generator, halvings: Tensor | int = 0
+) -> Tensor:
+    """Only the first 1 / 2^`halvings` of the channels are sent, at full power. The rest are 0."""
+    if not isinstance(halvings, Tensor) and not halvings:
+        return to_real(transmit(to_complex(symbols), link, generator))
+    channels, share = symbols.shape[1], 0.5**halvings
+    sent = torch.arange(channels, device=symbols.device).view(-1, 1, 1) < channels * share
+    power = 2 * (symbols * sent).square().mean((1, 2, 3), keepdim=True) / share
+    return _heard(symbols * (power + 1e-8).rsqrt(), link, generator) * sent
 
 
 class CodecObjective(Objective):
     error_floor = 1e-4
+    network: CodecNetwork
 
     def prepare(
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
@@ -37,7 +51,11 @@ class CodecObjective(Objective):
             network.encode(batch.inputs),
             Generator(batch.channel, batch.inputs.device),
         )
-        return network.decode(_heard(symbols, self.recipe.symbol_link, generator)), symbols
+        halvings: Tensor | int = 0
+        if self.network.ordered:
+            halvings = generator.per_sample(len(symbols), (4 - HALVING_DRAWS, 4)).floor().relu()
+        heard = _heard(symbols, self.recipe.symbol_link, generator, halvings)
+        return network.decode(heard), symbols
 
 
 class _Encoder(nn.Module):
@@ -77,13 +95,14 @@ class CodecTask(Task[CodecNetwork]):
         return CodecObjective(self.network, recipe, teacher)
 
     def validation_errors(self, target: Tensor, seed: int, recipe: Recipe) -> dict[str, Tensor]:
-        """Of RGB at each SNR."""
+        """Of RGB at each SNR, and for an ordered codec at 10 dB with fewer symbols."""
         symbols, generator, errors = self.network.encode(target), Generator(seed, target.device), {}
-        for snr_db in VALIDATION_SNRS_DB:
-            output = self.network.decode(
-                _heard(symbols, SymbolLink(snr_db=(snr_db, snr_db)), generator)
-            )
-            errors[f"{snr_db} dB"] = squared_error(output.clamp(0, 1), target)
+        conditions = {f"{snr_db} dB": (snr_db, 0) for snr_db in VALIDATION_SNRS_DB}
+        if self.network.ordered:
+            conditions |= {"half": (10, 1), "eighth": (10, 3)}
+        for name, (snr_db, halvings) in conditions.items():
+            heard = _heard(symbols, SymbolLink(snr_db=(snr_db, snr_db)), generator, halvings)
+            errors[name] = squared_error(self.network.decode(heard).clamp(0, 1), target)
         return errors
 
     def trained_parts(self, picture: Tensor) -> list[tuple[Tensor, Callable[[Tensor], Any]]]:
@@ -105,4 +124,5 @@ class CodecTask(Task[CodecNetwork]):
         return ({"picture": target} for target in targets)
 
     def channel(self, output: Tensor, condition: int = 0) -> Tensor:
-        return _heard(output, CHECK_LINKS[condition % 4], Generator(condition))
+        halvings = (0, 3, 0, 1)[condition % 4] * self.network.ordered
+        return _heard(output, CHECK_LINKS[condition % 4], Generator(condition), halvings)

@@ -15,9 +15,13 @@ class CBJSCCConfig(NetworkConfig):
     """The paper's N. Gives the paper's layout."""
     stages: list[Stage] | None = Field(default=None, min_length=1, max_length=3)
     """Gives the edge layout instead, whose first stage has stride 8."""
+    ordered: bool = False
+    """Whether symbols come in order of importance, so that the first half, quarter or eighth do."""
 
     @model_validator(mode="after")
     def _one_layout(self) -> Self:
         if (self.width is None) == (self.stages is None):
             raise ValueError("give either width (the paper's layout) or stages (the edge one)")
+        if self.ordered and not self.stages:
+            raise ValueError("ordered is for the edge layout, which has stages")
         return self

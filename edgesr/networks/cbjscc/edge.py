@@ -92,9 +92,9 @@ class EdgeEncoder(nn.Module):
     analysis: Tensor
     centre: Tensor
 
-    def __init__(self, stages: list[Stage], channels: int) -> None:
+    def __init__(self, stages: list[Stage], channels: int, pilot: int) -> None:
         super().__init__()
-        self.channels = channels
+        self.channels, self.pilot = channels, pilot
         kernels, gains = _transform()
         self.register_buffer("analysis", kernels * gains.view(-1, 1, 1, 1), persistent=False)
         self.register_buffer("centre", -0.45 * self.analysis.sum((1, 2, 3)), persistent=False)
@@ -108,10 +108,11 @@ class EdgeEncoder(nn.Module):
             coefficients = F.conv2d(picture, self.analysis, self.centre, stride=BLOCK)
         gain, offset = self.corrector(self.stem(coefficients))
         symbols = self.emphasis(coefficients[:, : self.channels] * gain + offset)
-        # The last channel's mean is a pilot: it tells the decoder what PowerNorm divided by.
-        last = symbols[:, -1:]
-        last = last + (PILOT - last.mean((2, 3), keepdim=True))
-        return self.power(torch.cat([symbols[:, :-1], last], 1))
+        # One channel's mean is a pilot: it tells the decoder what PowerNorm divided by.
+        sizes = [self.pilot, 1, self.channels - self.pilot - 1]
+        before, pilot, *after = symbols.split([size for size in sizes if size], 1)
+        pilot = pilot + (PILOT - pilot.mean((2, 3), keepdim=True))
+        return self.power(torch.cat([before, pilot, *after], 1))
 
     def fixed_layers(self) -> list[nn.Module]:
         return self.corrector.fixed_layers()
@@ -121,9 +122,9 @@ class EdgeDecoder(nn.Module):
     synthesis: Tensor
     centre: Tensor
 
-    def __init__(self, stages: list[Stage], channels: int) -> None:
+    def __init__(self, stages: list[Stage], channels: int, pilot: int) -> None:
         super().__init__()
-        self.channels = channels
+        self.channels, self.pilot = channels, pilot
         kernels, gains = _transform()
         synthesis = (kernels.flatten(1) / gains[:, None]).T[:, :, None, None].contiguous()
         self.register_buffer("synthesis", synthesis, persistent=False)
@@ -132,10 +133,18 @@ class EdgeDecoder(nn.Module):
         self.stem = conv(channels, stages[0].width)
         self.erasures = conv(channels, stages[0].width)
         self.corrector = Corrector(stages, channels, COEFFICIENTS)
+        self.expect_pilot(pilot, PILOT)
+
+    @torch.no_grad()
+    def expect_pilot(self, channel: int, mean: float) -> None:
+        """Shift the biases, so that this much more mean in a channel leaves the picture alone."""
+        self.stem.get_parameter("bias").sub_(mean * self.stem.weight[:, channel, 0, 0])
+        self.corrector.offset.get_parameter("bias")[channel] -= mean
 
     def forward(self, symbols: Tensor) -> Tensor:
         arrived = symbols.abs().clamp(0, 2**-12) * 2**12  # an erased symbol is exactly zero
-        pilot, share = (maps[:, -1:].mean((2, 3), keepdim=True) for maps in (symbols, arrived))
+        channel = slice(self.pilot, self.pilot + 1)
+        pilot, share = (maps[:, channel].mean((2, 3), keepdim=True) for maps in (symbols, arrived))
         symbols = self.emphasis(symbols * (PILOT * share / pilot.clamp(0.1, 16)))
         gain, offset = self.corrector(self.stem(symbols) + self.erasures(1 - arrived))
         sent = symbols * gain + offset[:, : self.channels]

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from edgesr.networks.cbjscc.blocks import IRAB, MixBlock, PowerNorm
 from edgesr.networks.cbjscc.config import CBJSCCConfig
-from edgesr.networks.cbjscc.edge import BLOCK, EdgeDecoder, EdgeEncoder
+from edgesr.networks.cbjscc.edge import BLOCK, PILOT, EdgeDecoder, EdgeEncoder
+from edgesr.networks.config import NetworkConfig
 from edgesr.networks.layers import conv, pad_to_multiple
-from edgesr.networks.registry import CodecNetwork, register
+from edgesr.networks.registry import CodecNetwork, Network, register
+from edgesr.networks.widths import build_network, widths_of
 
 
 class PaperEncoder(nn.Module):
@@ -61,12 +63,13 @@ class CBJSCC(CodecNetwork):
         super().__init__(config)
         self.stride = BLOCK if config.stages else 4
         self.symbol_channels = config.ratio_96ths * self.stride**2 // 16
-        self.pilot = bool(config.stages)
+        self.pilot, self.ordered = bool(config.stages), config.ordered
         self.encoder: PaperEncoder | EdgeEncoder
         self.decoder: PaperDecoder | EdgeDecoder
         if config.stages:
-            self.encoder = EdgeEncoder(config.stages, self.symbol_channels)
-            self.decoder = EdgeDecoder(config.stages, self.symbol_channels)
+            pilot = self.symbol_channels // (8 if self.ordered else 1) - 1
+            self.encoder = EdgeEncoder(config.stages, self.symbol_channels, pilot)
+            self.decoder = EdgeDecoder(config.stages, self.symbol_channels, pilot)
         else:
             assert config.width is not None
             self.encoder = PaperEncoder(config.width, self.symbol_channels)
@@ -85,3 +88,17 @@ class CBJSCC(CodecNetwork):
 
     def fixed_layers(self) -> list[nn.Module]:
         return [*self.encoder.fixed_layers(), *self.decoder.fixed_layers()]
+
+    def adapted(self, config: NetworkConfig) -> Network | None:
+        """`ordered` may differ, which moves the pilot."""
+        if not isinstance(config, CBJSCCConfig) or config == self.config:
+            return super().adapted(config)
+        if self.config.model_copy(update={"ordered": config.ordered}) != config:
+            return None
+        result = build_network(config, widths_of(self))
+        result.load_state_dict(self.state_dict())
+        decoder = result.decoder
+        assert isinstance(decoder, EdgeDecoder) and isinstance(self.decoder, EdgeDecoder)
+        decoder.expect_pilot(self.decoder.pilot, -PILOT)
+        decoder.expect_pilot(decoder.pilot, PILOT)
+        return result
