@@ -22,8 +22,8 @@ SOURCE_HELP = (
     "or ZeroMQ's tcp://HOST:PORT."
 )
 CHANNEL = (
-    "SNR about {snr_db:.1f} dB, erased {erased:.1%}, carrier offset {carrier:+.5f} cycles a "
-    "symbol, clock {clock_ppm:+.0f} ppm."
+    "Ratio {ratio}, SNR about {snr_db:.1f} dB, erased {erased:.1%}, carrier offset "
+    "{carrier:+.5f} cycles a symbol, clock {clock_ppm:+.0f} ppm."
 )
 
 

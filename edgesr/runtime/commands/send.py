@@ -21,7 +21,17 @@ from .options import (
 )
 
 SOURCE_HELP = "A picture, folder or video; a camera (0, /dev/video0, csi://0); rtsp://...; gst:..."
-SAMPLES = "Samples: {samples:,}, of which framing {overhead:.1%}. PAPR: {papr_db:.1f} dB."
+SAMPLES = (
+    "Samples: {samples:,} at ratio {ratio}, of which framing {overhead:.1%}. "
+    "PAPR: {papr_db:.1f} dB."
+)
+RATIO = typer.Option(
+    None,
+    "--ratio",
+    metavar="1/N",
+    help="A codec's symbols for each colour value: 1/6, 1/12, 1/24 or 1/48 with cbjscc-nano. "
+    "Default: the highest.",
+)
 DATATYPE_HELP = (
     "Sample type of a recording: cf32_le, ci16_le, ci8 or cu8. "
     "Default: by the ending of --out, else cf32_le."
@@ -43,6 +53,7 @@ def send(
     fps: Optional[float] = typer.Option(
         None, "--fps", min=0.01, max=1000, help="Send at most this many frames a second."
     ),
+    ratio: Optional[str] = RATIO,
     bitrate: Optional[str] = BITRATE,
     datatype: Optional[str] = typer.Option(None, "--datatype", metavar="TYPE", help=DATATYPE_HELP),
     push: bool = typer.Option(False, "--push", help="Be a ZeroMQ PUSH socket, not a PUB."),
@@ -56,6 +67,6 @@ def send(
     from ..streaming.send import send as send_stream
 
     box, rate = optional_size(size), optional_bitrate(bitrate)
-    options = frames, fps, push, backend, threads, force, rate, datatype
+    options = frames, fps, push, backend, threads, force, rate, datatype, ratio
     report = send_stream(locator(ctx)(model, None), source, out, box, *options)
     finish_stream(report, "sent", [SAMPLES] if "samples" in report else [], as_json)

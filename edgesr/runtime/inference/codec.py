@@ -15,6 +15,7 @@ from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..common.limits import check_count
 from ..common.sizes import Size, size_of
+from .ratios import Ratio, halvings_for, ratios_of
 from .tiling import Span, TilePlanner, crop, infer_tiled
 
 WHOLE_CELLS = 32768
@@ -34,6 +35,7 @@ class Codec(Closing):
         bundle.graph("encoder")  # refuses a picture model
         self.bundle, self.options, stride = bundle, (backend, threads), bundle.stride
         self._channels, self._pilot = bundle.symbol_channels or 0, bundle.least_channels - 1
+        self.ratios = ratios_of(bundle)
         self._backends: Dict[str, Backend] = {}
         whole, side = WHOLE_CELLS * stride**2, DYNAMIC_TILE_CELLS * stride
         self._planner = TilePlanner(bundle, whole, side, lambda: MARGIN, NOTICE, stride)
@@ -44,42 +46,50 @@ class Codec(Closing):
             self._backends[graph] = open_backend(self.bundle, graph, *self.options)
         return self._backends[graph]
 
-    def count(self, size: Size) -> int:
+    def count(self, size: Size, ratio: Ratio = None) -> int:
         """How many complex symbols a picture of this (width, height) becomes."""
         columns, rows = self._cells(size)
-        return self._channels // 2 * rows * columns
+        return (self._channels >> halvings_for(self.bundle, ratio)) // 2 * rows * columns
 
-    def encode(self, bgr: np.ndarray) -> np.ndarray:
-        """uint8 HxWx3 BGR to complex64 symbols of mean power 1, by channel, row and column."""
+    def encode(self, bgr: np.ndarray, ratio: Ratio = None) -> np.ndarray:
+        """uint8 HxWx3 BGR to complex64 symbols of mean power 1, by channel, row and column.
+
+        `ratio` is one of `ratios`, such as "1/24". A lower one keeps the first channels only.
+        """
         if bgr.dtype != np.uint8 or bgr.shape[2:] != (3,) or not bgr.size:
             raise EdgesrError(f"Expected a uint8 HxWx3 BGR picture, not {bgr.dtype} {bgr.shape}.")
         size, stride = size_of(bgr), self.bundle.stride
         check_count(self.count(size), "{}x{}".format(*size))
+        kept = self._channels >> halvings_for(self.bundle, ratio)
         rows, columns = self._planner.plan(size)
 
         def strip(row: Span) -> np.ndarray:
-            tiles = (self._encode(crop(bgr, row, column, stride)) for column in columns)
+            tiles = (self._encode(crop(bgr, row, column, stride))[:kept] for column in columns)
             return _stitch(tiles, columns, 2, match=not self.bundle.pilot)
 
         grid = _stitch(map(strip, rows), rows, 1, match=not self.bundle.pilot)
         if self.bundle.pilot:
             grid[self._pilot] += 1 - grid[self._pilot].mean()  # cropping and joining have moved it
-        symbols = np.empty((self._channels // 2, *grid.shape[1:]), np.complex64)
+        symbols = np.empty((kept // 2, *grid.shape[1:]), np.complex64)
         symbols.real, symbols.imag = grid[0::2], grid[1::2]
         symbols /= math.sqrt(2 * _energy(grid) / grid.size) or 1
         return symbols.ravel()
 
     def decode(self, symbols: np.ndarray, size: Size) -> np.ndarray:
-        """Noisy symbols, erased ones as 0, to a uint8 BGR picture of this (width, height)."""
-        if symbols.shape != (self.count(size),):
+        """Noisy symbols, erased ones as 0, to a uint8 BGR picture of this (width, height).
+
+        Their number tells the ratio.
+        """
+        counts = [self.count(size, ratio) for ratio in self.ratios]
+        if symbols.ndim != 1 or len(symbols) not in counts:
             raise EdgesrError(
-                f"{self.bundle.name} needs {self.count(size):,} symbols for {size[0]}x{size[1]}, "
-                f"not an array of shape {symbols.shape}."
+                f"{self.bundle.name} needs {' or '.join(map('{:,}'.format, counts))} symbols for "
+                f"{size[0]}x{size[1]}, not an array of shape {symbols.shape}."
             )
         columns, rows = self._cells(size)
-        grid = np.empty((self._channels, rows, columns), np.float32)
-        grid[0::2] = symbols.real.reshape(-1, rows, columns)
-        grid[1::2] = symbols.imag.reshape(-1, rows, columns)
+        grid = np.zeros((self._channels, rows, columns), np.float32)  # as if the rest were erased
+        sent = symbols.reshape(-1, rows, columns)
+        grid[0::2][: len(sent)], grid[1::2][: len(sent)] = sent.real, sent.imag
         down, across = self._planner.plan(size)
         cells = grid.transpose(1, 2, 0)
         if len(down) == len(across) == 1:  # saves two transposing copies

@@ -28,6 +28,8 @@ class Contents(NamedTuple):
     name: Optional[str] = None
     """Of the picture file that was sent."""
     version: int = VERSION
+    ratio: Optional[str] = None
+    """Of the first frame, such as "1/24". None is the model's highest."""
 
 
 def read_contents(fields: Metadata, path: Path) -> Contents:
@@ -55,7 +57,8 @@ def read_contents(fields: Metadata, path: Path) -> Contents:
     if "edgesr:frames" in fields:
         frames, samples = field("frames", int), field("samples", int)
     model = field("model", str), field("model_id", str)
-    return Contents(*model, size, frames, samples, fps, name, field("version", int))
+    ratio = field("ratio", str) if "edgesr:ratio" in fields else None
+    return Contents(*model, size, frames, samples, fps, name, field("version", int), ratio)
 
 
 def describe(contents: Optional[Contents]) -> Metadata:

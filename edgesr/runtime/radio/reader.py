@@ -153,11 +153,6 @@ class FrameReader:
                     f"{self._source} has frames of version {header.version}, and this edgesr "
                     f"reads up to version {VERSION}. Upgrade edgesr."
                 )
-            if header.halvings:
-                raise EdgesrError(
-                    f"{self._source} has frames with 1/{2**header.halvings} of the model's "
-                    "symbols, and this edgesr needs them all. Upgrade edgesr, or send them all."
-                )
             check_size(*header.size, self._source)
             check_count(self._count_of(header), self._source)
         except EdgesrError as error:

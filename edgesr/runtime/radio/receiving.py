@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Deque, Dict, Iterator, List, Optional, Union
 
 from ..common.errors import EdgesrError
+from ..inference.ratios import halvings_for
 from ..media.buffer import FrameBuffer
 from ..media.frames import BadFrame, Frame, Source, numbered
 from .header import Header, model_tag
@@ -43,23 +44,26 @@ class SampleSource(Source):
     def __init__(self, name: str, decoders: Decoders, sps: int) -> None:
         self.name, self._decoders, self._sps = name, decoders, sps
         self._recent: Deque[List[float]] = deque(maxlen=_RECENT)
+        self._ratio: Optional[str] = None
         self._stopped = threading.Event()
 
     def _reader(self, name: str, expected: Optional[Header] = None) -> FrameReader:
         def count_of(header: Header) -> int:
-            return self._decoders.for_header(header, name).count(header.size)
+            ratio = self._decoders.ratio_of(header, name)
+            return self._decoders.for_header(header, name).count(header.size, ratio)
 
         return FrameReader(count_of, self._sps, expected, name)
 
     def _frame(self, reception: Reception, name: str) -> Frame:
         self._recent.append([getattr(reception, figure) for figure in _FIGURES])
+        self._ratio = str(self._decoders.ratio_of(reception.header, self.name))
         return Frame(reception, name, time.monotonic())
 
     def summary(self) -> Dict[str, Any]:
-        """Each figure's mean over the latest frames."""
+        """Each figure's mean over the latest frames, and the ratio of the last."""
         columns = zip(*list(self._recent))
         means = [round(sum(column) / len(column), 6) + 0.0 for column in columns]
-        return dict(zip(_FIGURES, means or [None] * len(_FIGURES)))
+        return dict(zip(_FIGURES, means or [None] * len(_FIGURES)), ratio=self._ratio)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -95,7 +99,8 @@ class RecordingSource(SampleSource):
         if made is None:
             return None
         sender = self._decoders.for_id(made.model_id, str(recording.data), made.model).bundle
-        return Header(*made.size, model_tag(sender.model_id), made.version)
+        halvings = halvings_for(sender, made.ratio, f"The metadata of {recording.data}")
+        return Header(*made.size, model_tag(sender.model_id), made.version, halvings)
 
     def read(self) -> Optional[Frame]:
         item = next(self._items, None)

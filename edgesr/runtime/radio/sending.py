@@ -17,6 +17,7 @@ from ..common.files import Recording, Result, refuse_inputs
 from ..common.folders import claim_results
 from ..common.sizes import Size, size_of
 from ..inference.codec import Codec
+from ..inference.ratios import ratios_of
 from ..media.frames import Frame, Pacer, Sink, SinkClosed, Source
 from ..media.locations import Kind, Location
 from ..media.pictures import find_pictures, is_picture
@@ -39,15 +40,17 @@ KINDS = f"a recording (NAME{META} or NAME.cf32), a folder, or tcp://HOST:PORT"
 class Encoded(NamedTuple):
     symbols: np.ndarray
     size: Size
+    halvings: int = 0
 
 
-def encoding(codec: Codec) -> Callable[[Frame], Frame]:
+def encoding(codec: Codec, halvings: int) -> Callable[[Frame], Frame]:
     """The loop's work."""
 
     def work(frame: Frame) -> Frame:
         if frame.picture and frame.picture.alpha is not None:
             log.warning("%s is sent without its alpha: the codec carries colour only.", frame.name)
-        return frame._replace(data=Encoded(codec.encode(frame.data), size_of(frame.data)))
+        symbols = codec.encode(frame.data, codec.ratios[halvings])
+        return frame._replace(data=Encoded(symbols, size_of(frame.data), halvings))
 
     return work
 
@@ -61,8 +64,8 @@ class SampleSink(Sink):
         self._papr_db = -math.inf
 
     def write(self, frame: Frame) -> None:
-        symbols, size = frame.data
-        header = Header(size[0], size[1], model_tag(self._bundle.model_id))
+        symbols, size, halvings = frame.data
+        header = Header(size[0], size[1], model_tag(self._bundle.model_id), halvings=halvings)
         samples = layout_of(header, len(symbols)).build(symbols)
         self._put(samples, frame)
         self._frames += 1
@@ -78,7 +81,8 @@ class SampleSink(Sink):
     ) -> Metadata:
         name = PurePosixPath(first.name).name if first.picture and frames == 1 else None
         model = self._bundle.name, self._bundle.model_id
-        return describe(Contents(*model, first.data.size, frames, samples, fps, name))
+        ratio = str(ratios_of(self._bundle)[first.data.halvings])
+        return describe(Contents(*model, first.data.size, frames, samples, fps, name, ratio=ratio))
 
     def summary(self) -> Dict[str, Any]:
         """`overhead` is framing's share of the samples; `papr_db` is that of the worst frame."""

@@ -1,12 +1,14 @@
 """Finding the weights that sent a frame, by their id."""
 
 import logging
+from fractions import Fraction
 from typing import Callable, Dict, Optional
 
 from ..bundle import Bundle
 from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..inference.codec import Codec
+from ..inference.ratios import halvings_for, ratios_of
 from .header import Header
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,12 @@ class Decoders(Closing):
 
     def for_header(self, header: Header, source: str) -> Codec:
         return self.for_id(f"{header.model:0{_TAG_DIGITS}x}", source)
+
+    def ratio_of(self, header: Header, source: str) -> Fraction:
+        bundle = self.for_header(header, source).bundle
+        ratio = ratios_of(bundle)[0] / 2**header.halvings
+        halvings_for(bundle, ratio, source)  # refuses one that these weights cannot have sent
+        return ratio
 
     def _earlier(self, tag: str) -> Optional[Codec]:
         if self._locate is None or not tag.isalnum():

@@ -6,6 +6,7 @@ from typing import Optional
 from ..bundle import Bundle
 from ..common.sizes import Size
 from ..inference.codec import Codec
+from ..inference.ratios import Ratio, halvings_for
 from ..media.locations import Location
 from ..media.sources import open_source
 from ..radio.sending import encoding, open_sample_sink
@@ -26,7 +27,9 @@ def transmit(
     threads: Optional[int],
     force: bool,
     datatype: Optional[str] = None,
+    ratio: Ratio = None,
 ) -> Report:
+    halvings = halvings_for(bundle, ratio)
     with Codec(bundle, backend, threads) as codec:
         runs_on = codec.open("encoder").description
         with open_source(origin, size, bundle.size) as opened:
@@ -34,8 +37,9 @@ def transmit(
             options = fps, push, force, datatype
             report, sink = stream(
                 opened,
-                encoding(codec),
+                encoding(codec, halvings),
                 lambda stop: open_sample_sink(destination, opened, bundle, stop, *options),
                 frames,
             )
-    return {"model": bundle.name, "backend": runs_on, **report, **sink.summary()}
+    report = {**report, **sink.summary(), "ratio": str(codec.ratios[halvings])}
+    return {"model": bundle.name, "backend": runs_on, **report}

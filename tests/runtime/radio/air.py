@@ -13,9 +13,9 @@ MODEL_ID = "c0de0123456789ab"
 CLIPPING = (1 - math.exp(-4)) / (1 - math.exp(-4) + math.pi**0.5 * math.erfc(2)) ** 2 - 1
 
 
-def count_of(size):
+def count_of(size, halvings=0):
     """As cbjscc-nano: 32 symbols for each 8x8 block."""
-    return 32 * -(-size[0] // 8) * -(-size[1] // 8)
+    return (32 >> halvings) * -(-size[0] // 8) * -(-size[1] // 8)
 
 
 def gaussian(random, count):
@@ -24,9 +24,9 @@ def gaussian(random, count):
 
 def transmit(random, size=(320, 180), model_id=MODEL_ID, **fields):
     """Symbols as unequal in power as a codec's, and their frame."""
-    count = count_of(size)
-    symbols = gaussian(random, count) * np.repeat(np.arange(1, 33) ** -0.6, count // 32)
-    symbols[: count // 32] += 1
+    count, cells = count_of(size, fields.get("halvings", 0)), count_of(size) // 32
+    symbols = gaussian(random, count) * (1 + np.arange(count) // cells) ** -0.6
+    symbols[:cells] += 1
     symbols = (symbols / np.sqrt(np.mean(np.abs(symbols) ** 2))).astype(np.complex64)
     layout = Layout(Header(*size, model_tag(model_id), **fields), count)
     if layout.header.version == 1:  # as edgesr used to send
@@ -75,7 +75,7 @@ def disturb(random, samples, snr_db=None, carrier=0.0, gain=1.0):
 
 
 def new_reader(**options):
-    return FrameReader(lambda header: count_of(header.size), **options)
+    return FrameReader(lambda header: count_of(header.size, header.halvings), **options)
 
 
 def read_all(samples, piece=None, **options):

@@ -215,13 +215,9 @@ def test_any_splicing_gives_finite_frames_of_the_size_sent(version, seed, cuts):
         assert np.isfinite(frame.symbols).all()
 
 
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [({"version": 3}, "version 3.*Upgrade"), ({"halvings": 2}, "1/4 of the model's symbols")],
-)
-def test_a_stranger_is_refused_at_first_and_skipped_once_the_link_works(random, fields, message):
-    ours, other = transmit(random, (64, 64))[1], transmit(random, (64, 64), **fields)[1]
-    with pytest.raises(EdgesrError, match=message):
+def test_a_stranger_is_refused_at_first_and_skipped_once_the_link_works(random):
+    ours, other = transmit(random, (64, 64))[1], transmit(random, (64, 64), version=3)[1]
+    with pytest.raises(EdgesrError, match=r"version 3.*Upgrade"):
         read_all(other)
     assert len(read_all(np.concatenate([ours, other, ours]))) == 2
 

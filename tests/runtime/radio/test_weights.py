@@ -1,19 +1,21 @@
-"""Version 1 recordings of the shipped codec. tests/test_shipped_models.py has the e616 one."""
+"""Recordings of the shipped codec's earlier weights. tests/test_shipped_models.py has e616's."""
+
+import shutil
 
 import numpy as np
+import pytest
 
-from edgesr.export.locate import locate
-from edgesr.runtime.inference.codec import Codec
+import edgesr
 from edgesr.runtime.media.pictures import read_bgr
-from edgesr.runtime.streaming.receive import receive
 from tests.runtime.support import ROOT
 
+STORED = ROOT / "tests" / "data"
 
-def test_a_version_1_recording_of_the_weights_041d_decodes(tmp_path):
-    stored = ROOT / "tests" / "data" / "cbjscc-nano-041d.sigmf-meta"
-    receive(locate, "cbjscc-nano", str(stored), str(tmp_path / "out.png"))
-    y, x = np.mgrid[:32, :48]
-    with Codec(locate("cbjscc-nano")) as codec:
-        sent = codec.encode(np.dstack([x * 5, y * 7, (x + y) * 3]).astype(np.uint8))
-        unframed = codec.decode(sent, (48, 32))
-    np.testing.assert_allclose(read_bgr(tmp_path / "out.png"), unframed, atol=2)
+
+@pytest.mark.parametrize(("name", "bare"), [("041d", "cf32"), ("041d-v2", "ci16")])
+def test_frames_of_both_versions_from_the_weights_041d_decode_as_they_did(tmp_path, name, bare):
+    unframed = read_bgr(STORED / "cbjscc-nano-041d.png")
+    pair = STORED / f"cbjscc-nano-{name}.sigmf-data"
+    for recording in pair, shutil.copy(pair, tmp_path / f"air.{bare}"):
+        edgesr.receive("cbjscc-nano", recording, tmp_path / "out.png", force=True)
+        np.testing.assert_allclose(read_bgr(tmp_path / "out.png"), unframed, atol=2)

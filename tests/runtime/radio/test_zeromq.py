@@ -31,7 +31,7 @@ def peer(address):
 @pytest.fixture
 def codec(tmp_path):
     codec = Codec(blind_codec(tmp_path, model_id=MODEL_ID))
-    codec.count = count_of
+    codec.count = lambda size, ratio: count_of(size)
     return Decoders(codec)
 
 
