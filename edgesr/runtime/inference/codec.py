@@ -90,13 +90,13 @@ class Codec(Closing):
         grid = np.zeros((self._channels, rows, columns), np.float32)  # as if the rest were erased
         sent = symbols.reshape(-1, rows, columns)
         grid[0::2][: len(sent)], grid[1::2][: len(sent)] = sent.real, sent.imag
-        down, across = self._planner.plan(size)
-        cells = grid.transpose(1, 2, 0)
+        (down, across), stride = self._planner.plan(size), self.bundle.stride
+        cells, level = grid.transpose(1, 2, 0), _level(grid[self._pilot])
         if len(down) == len(across) == 1:  # saves two transposing copies
-            picture = self._decode(cells)
+            picture = self._decode(cells, level)
         else:
             picture = infer_tiled(
-                lambda *tile: self._decode(crop(cells, *tile)), down, across, self.bundle.stride
+                lambda *tile: self._decode(crop(cells, *tile), level), down, across, stride
             )
         return np.ascontiguousarray(picture[: size[1], : size[0]])
 
@@ -114,14 +114,19 @@ class Codec(Closing):
             grid /= grid[self._pilot].mean()  # undoes the tile's own power normalisation exactly
         return grid[:, :rows, :columns]
 
-    def _decode(self, cells: np.ndarray) -> np.ndarray:
-        """From float32 [row, column, channel]."""
+    def _decode(self, cells: np.ndarray, level: float) -> np.ndarray:
+        """From float32 [row, column, channel]. `level` is the pilot's over the whole picture."""
         grid, (columns, rows), stride = cells.transpose(2, 0, 1), size_of(cells), self.bundle.stride
         if self.bundle.size:
             across, down = self._cells(self.bundle.size)
             # Mirrored and not zero: the decoder takes its scale from the statistics of its input.
             if (across, down) != (columns, rows):
                 grid = np.pad(grid, ((0, 0), (0, down - rows), (0, across - columns)), "symmetric")
+        # The decoder would take a tile's own mean for the pilot, and give each another contrast.
+        shift = level - _level(grid[self._pilot])
+        if self.bundle.pilot and shift:
+            grid = grid.copy()
+            grid[self._pilot] += shift * (grid[self._pilot] != 0)
         return self.open("decoder").infer(grid[None])[: rows * stride, : columns * stride]
 
     def close(self) -> None:
@@ -143,6 +148,11 @@ def _extend(tile: np.ndarray, axis: int, length: int, stride: int) -> np.ndarray
     padded[: len(lines)], padded[len(lines) : cells] = lines, lines[-1]
     padded[cells:] = padded[:cells][-stride:].mean(0).round()
     return padded.swapaxes(0, axis)
+
+
+def _level(channel: np.ndarray) -> float:
+    """The mean of what was not erased."""
+    return float(channel.sum()) / max(int(np.count_nonzero(channel)), 1)
 
 
 def _energy(values: np.ndarray) -> float:

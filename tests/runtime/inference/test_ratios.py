@@ -75,7 +75,7 @@ def test_tiles_join_at_the_pilot_of_the_lowest_ratio(model, codec, photo):
     whole = codec.encode(photo, "1/48")
     with Codec(locate(model, (64, 64)), threads=1) as tiled:
         assert np.mean(np.abs(tiled.encode(photo, "1/48") - whole) ** 2) < 1e-3
-        assert cv2.PSNR(tiled.decode(whole, SIZE), codec.decode(whole, SIZE)) > 30
+        assert cv2.PSNR(tiled.decode(whole, SIZE), codec.decode(whole, SIZE)) > 35
 
 
 def test_each_ratio_goes_through_send_degrade_and_receive(cli, model, path, photo, tmp_path):
