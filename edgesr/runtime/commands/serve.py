@@ -47,6 +47,7 @@ def serve(
     from ..server.replay import open_as_live
     from ..streaming.job import live_size
     from ..streaming.loop import Tally, run_loop, stop_on_signals
+    from ..streaming.restoring import preparing
 
     check_exposure(host, token)
     box, bundle = optional_size(size), locator(ctx)(model, None)
@@ -62,6 +63,7 @@ def serve(
         log.info("Serving %s with %s at %s", bundle.name, restorer.description, address)
         if tally:
             log.info("The restored stream, for VLC or OBS, is at %s/live.mjpg", address)
-            run_loop(tally.source, service.restore_frame, service.view, stop, tally=tally)
+            work, prepare = service.restore_frame, preparing(restorer)
+            run_loop(tally.source, work, service.view, stop, tally=tally, prepare=prepare)
         else:
             stop.wait()

@@ -15,7 +15,7 @@ from ..common.errors import EdgesrError
 from ..common.limits import MAX_OUTPUT_PIXELS
 from ..common.loss import mask_for
 from ..common.sizes import Size, size_of
-from .flow import estimate_flow, guide
+from .flow import Motion, find_motion, flow_of_tile
 from .narrow_range import is_narrow, restore_narrow
 from .tiling import Span, TilePlanner, crop, infer_tiled, measure_receptive_radius, padded
 
@@ -37,8 +37,18 @@ class History:
     def __init__(self) -> None:
         self.size: Optional[Size] = None
         self.tiles: Dict[Any, State] = defaultdict(dict)
-        self.guide: Optional[np.ndarray] = None
-        """The last frame, as the flow matches it."""
+        self.last: Optional[Motion] = None
+
+    def follow(
+        self, bgr: np.ndarray, lost: Optional[np.ndarray], found: Optional[Motion]
+    ) -> np.ndarray:
+        """The flow to the next frame. One found ahead counts only if it starts at the last."""
+        if not (found and self.last and found.previous is self.last.guide):
+            again = find_motion(self.last, bgr, lost)
+            # The next one found ahead starts at `found`, and must be known for that.
+            found = again._replace(guide=found.guide) if found else again
+        self.last = found
+        return found.flow
 
 
 class Restorer(Closing):
@@ -51,6 +61,7 @@ class Restorer(Closing):
         self._backend = open_backend(bundle, "model", backend, threads)
         self.description = self._backend.description
         self._inputs = {port.name for port in self._backend.graph.inputs}
+        self.takes_flow = "flow" in self._inputs
         self._planner = TilePlanner(bundle, WHOLE_PIXELS, DYNAMIC_TILE, self._margin, NOTICE)
         self._queue, self._busy = threading.Lock(), threading.Lock()
 
@@ -71,8 +82,9 @@ class Restorer(Closing):
         alpha: Optional[np.ndarray],
         lost: Optional[np.ndarray] = None,
         history: Optional[History] = None,
+        motion: Optional[Motion] = None,
     ) -> np.ndarray:
-        """BGRA if there is an alpha, which is interpolated."""
+        """BGRA if there is an alpha, which is interpolated. `motion` saves finding the flow."""
         size, scale = size_of(bgr), self.bundle.scale
         if size[0] * size[1] * scale**2 > MAX_OUTPUT_PIXELS:
             raise EdgesrError(
@@ -85,13 +97,14 @@ class Restorer(Closing):
             history.size = size
             history = None if narrow else history
         maps = {"lost": lost} if lost is not None and "lost" in self._inputs else {}
-        if history and "flow" in self._inputs:
-            before, history.guide = history.guide, guide(bgr, lost)
-            maps["flow"] = estimate_flow(before, history.guide).transpose(1, 2, 0)
+        flow = history.follow(bgr, lost, motion) if history and self.takes_flow else None
 
         def infer(row: Span, column: Span) -> np.ndarray:
             state = history.tiles[row, column] if history else None
             parts = {name: crop(each, row, column) for name, each in maps.items()}
+            if flow is not None:
+                rows, columns = (slice(span.start, span.stop) for span in (row, column))
+                parts["flow"] = flow_of_tile(flow, rows, columns).transpose(1, 2, 0)
             tile = crop(bgr, row, column)
             if narrow:  # Each is stretched by its own range, so an earlier state would not fit.
                 model = partial(self._infer_tile, maps=parts)
@@ -119,7 +132,7 @@ class Restorer(Closing):
 
     def forget(self, history: History) -> None:
         """Make the stream's next frame its first."""
-        history.guide = None
+        history.last = None
         with self._busy:
             while history.tiles:
                 self._backend.reset(history.tiles.popitem()[1])

@@ -1,7 +1,7 @@
 """What passes through the loop, and what a source and a sink must offer."""
 
 import time
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Any, Callable, Dict, NamedTuple, Optional
 
 import cv2
 import numpy as np
@@ -39,6 +39,13 @@ class Frame(NamedTuple):
     """When it is shown, in seconds: of the file, or for a live source of time.monotonic()."""
     duration: Optional[float] = None
     tags: Tags = Tags()
+    shot: int = 0
+    """Changes where a source starts anew, so that a model forgets the frames before."""
+    motion: Any = None
+    """Its optical flow, if that was found ahead of the model."""
+
+
+Work = Callable[[Frame], Frame]
 
 
 def numbered(number: int) -> str:

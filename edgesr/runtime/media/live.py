@@ -82,7 +82,8 @@ class LiveSource(Source):
         self._number += 1
         pixels, now = decoded.pixels, time.monotonic()
         frame = self._intake.frame(pixels, self._number, now, self.name)
-        frame = frame._replace(time=self._clock.local(decoded.time, now), tags=decoded.tags)
+        shown = self._clock.local(decoded.time, now)
+        frame = frame._replace(time=shown, tags=decoded.tags, shot=self.reconnects)
         if size_of(pixels) != self._seen_size and size_of(frame.data) != size_of(pixels):
             log.info(
                 "Scaling %s down from %dx%d to %dx%d. Choose another size with --size.",

@@ -181,7 +181,6 @@ class LinkSource(LiveSource):
         counts = self._receiver.counts
         return {
             **super().counters(),
-            "reconnects": max(self._receiver.senders - 1, 0),
             "packets_received": counts.received,
             "packets_lost": counts.lost,
             "packets_ignored": counts.ignored,
@@ -238,6 +237,7 @@ class LinkSource(LiveSource):
         for coded in receiver.due(now):
             if self._decoder_is_for != (receiver.senders, receiver.codec):
                 self._decoder_is_for = receiver.senders, receiver.codec
+                self.reconnects = receiver.senders - 1
                 log.info("Receiving %s on %s.", receiver.codec, self.name)
                 self._decoding.close()
                 self._bridge = Bridge()

@@ -4,7 +4,7 @@ from typing import Any, Callable, Dict, Optional, Tuple, TypeVar
 
 from ..bundle import Bundle
 from ..common.sizes import Size
-from ..media.frames import Frame, Sink, Source
+from ..media.frames import Sink, Source, Work
 from .loop import Stop, run_loop, stop_on_signals
 
 Report = Dict[str, Any]
@@ -20,16 +20,17 @@ def live_size(bundle: Bundle) -> Size:
 
 def stream(
     source: Source,
-    work: Callable[[Frame], Frame],
+    work: Work,
     open_sink: Callable[[Stop], _Sink],
     frames: Optional[int],
+    prepare: Optional[Work] = None,
 ) -> Tuple[Report, _Sink]:
     """Pass `source` through `work` until it ends, or a signal comes. Returns the closed sink too.
 
     The report's `signal` is the number of the one that cut a file short, or 0.
     """
     with stop_on_signals() as stop, open_sink(stop) as sink:
-        tally = run_loop(source, work, sink, stop, frames, progress=True)
+        tally = run_loop(source, work, sink, stop, frames, progress=True, prepare=prepare)
         sink.whole = sink.whole and (tally.finished or tally.frames == frames)
     signal = 0 if source.live or tally.finished else stop.signal
     return {"source": source.name, **tally.summary(), "signal": signal}, sink

@@ -7,12 +7,13 @@ import threading
 import time
 from collections import deque
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Callable, Deque, Dict, Iterator, Optional, Tuple
 
 from tqdm import tqdm
 
 from ..common.errors import EdgesrError
-from ..media.frames import BadFrame, Frame, Sink, SinkClosed, Source
+from ..media.frames import BadFrame, Frame, Sink, SinkClosed, Source, Work
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ MAX_FAILURES_IN_A_ROW = 100
 LOGGED_LIVE_FAILURES = 10
 RECENT_FRAMES = 1000
 IMPATIENT_S = 2.0
+
+Produce = Callable[[], Optional[Frame]]
 
 
 class Stop(threading.Event):
@@ -113,24 +116,29 @@ class Tally:
 
 def run_loop(
     source: Source,
-    work: Callable[[Frame], Frame],
+    work: Work,
     sink: Sink,
     stop: Optional[threading.Event] = None,
     limit: Optional[int] = None,
     progress: bool = False,
     tally: Optional[Tally] = None,
+    prepare: Optional[Work] = None,
 ) -> Tally:
     """Pass frames through `work` to `sink` until the source ends, `stop` is set or `limit` are out.
 
     The sink runs on this thread. A frame that fails is logged, counted and skipped. The caller
-    closes the source and the sink. `progress` draws a bar on a terminal.
+    closes the source and the sink. `progress` draws a bar on a terminal. `prepare` comes before
+    `work`, and runs beside the work on the previous frame.
     """
     tally = tally or Tally(source)
     stop = stop or threading.Event()
-    # Reading ahead of a live source would only make its frames older.
-    reader = None if source.live else _Stage(lambda: _read(source, tally))
-    take = reader.take if reader else lambda: _read(source, tally)
-    worker = _Stage(lambda: _work(take, work, tally))
+    read = partial(_read, source, tally)
+    reader: Optional[_Stage] = None
+    if not source.live:
+        reader = _Stage(partial(_work, read, prepare, tally) if prepare else read)
+    elif prepare:  # otherwise reading ahead would only make the frames older
+        reader = _LateStage(read, prepare, tally)
+    worker = _Stage(partial(_work, reader.take if reader else read, work, tally))
     bar = tqdm(
         total=limit or source.count, unit=" frames", leave=False, disable=None if progress else True
     )
@@ -164,9 +172,7 @@ def _read(source: Source, tally: Tally) -> Optional[Frame]:
             tally.fail(error)
 
 
-def _work(
-    take: Callable[[], Optional[Frame]], work: Callable[[Frame], Frame], tally: Tally
-) -> Optional[Frame]:
+def _work(take: Produce, work: Work, tally: Tally) -> Optional[Frame]:
     for _ in range(MAX_FAILURES_IN_A_ROW):
         frame = take()
         if frame is None:
@@ -195,7 +201,7 @@ def _write(frame: Optional[Frame], sink: Sink, tally: Tally) -> bool:
 class _Stage(threading.Thread):
     """Calls `produce` until it gives None or raises, one frame ahead of whoever takes them."""
 
-    def __init__(self, produce: Callable[[], Optional[Frame]]) -> None:
+    def __init__(self, produce: Produce) -> None:
         super().__init__(daemon=True)
         self._produce = produce
         self._changed = threading.Condition()
@@ -245,3 +251,35 @@ class _Stage(threading.Thread):
         with self._changed:
             self._over = True
             self._changed.notify_all()
+
+
+class _LateStage(_Stage):
+    """Takes a live source's newest frame as late as it can, and still has it ready in time.
+
+    It goes by how long the last frame took, here and with the taker.
+    """
+
+    def __init__(self, read: Produce, prepare: Work, tally: Tally) -> None:
+        self._prepare, self._prepare_s = prepare, 0.0
+        self._taken, self._taker_s, self._wanted = time.monotonic(), 0.0, False
+        super().__init__(partial(_work, read, self._timed, tally))
+
+    def _timed(self, frame: Frame) -> Frame:
+        started = time.monotonic()
+        frame = self._prepare(frame)
+        self._prepare_s = time.monotonic() - started
+        return frame
+
+    def _wait_for_room(self) -> bool:
+        with self._changed:
+            super()._wait_for_room()
+            spare_s = self._taken + self._taker_s - self._prepare_s - time.monotonic()
+            self._changed.wait_for(lambda: self._wanted or self._over, spare_s)
+            return not self._over
+
+    def take(self) -> Optional[Frame]:
+        with self._changed:
+            self._taker_s, self._wanted = time.monotonic() - self._taken, True
+            frame = super().take()
+            self._taken, self._wanted = time.monotonic(), False
+        return frame

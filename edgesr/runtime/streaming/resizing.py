@@ -1,15 +1,14 @@
 """--out-size: bringing results to any size."""
 
 from fractions import Fraction
-from typing import Callable, Optional
+from typing import Optional
 
 import cv2
 import numpy as np
 
 from ..common.sizes import Size, size_of
-from ..media.frames import Frame, centred
+from ..media.frames import Frame, Work, centred
 
-Work = Callable[[Frame], Frame]
 STRETCH = 0.01
 """A shape this near the right one is stretched to it, and gets no bars."""
 

@@ -1,13 +1,14 @@
 """Restoring what sources give: frames, and pictures with their alpha and depth."""
 
-from typing import Callable
+from typing import Optional
 
 import cv2
 import numpy as np
 
 from ..common.transparency import fill_hidden, on_white
+from ..inference.flow import Motion, find_motion
 from ..inference.restorer import History, Restorer
-from ..media.frames import Frame
+from ..media.frames import Frame, Work
 from ..media.pictures import Picture, to_8_bits, to_array
 
 
@@ -26,14 +27,36 @@ def for_screen(pixels: np.ndarray) -> np.ndarray:
     return on_white(pixels) if pixels.shape[2] == 4 else pixels
 
 
-def restoring(restorer: Restorer) -> Callable[[Frame], Frame]:
-    """The loop's work for one source. Frames of a video share a history, and pictures do not."""
-    history = History()
+def preparing(restorer: Restorer, first: Optional[Work] = None) -> Optional[Work]:
+    """What may run beside the previous frame's inference: `first`, then any optical flow."""
+    if not restorer.takes_flow:
+        return first
+    last: Optional[Motion] = None
+
+    def prepare(frame: Frame) -> Frame:
+        nonlocal last
+        frame = first(frame) if first else frame
+        if frame.picture is not None:
+            return frame
+        last = find_motion(last, frame.data, frame.lost)
+        return frame._replace(motion=last)
+
+    return prepare
+
+
+def restoring(restorer: Restorer) -> Work:
+    """The loop's work for one source. Frames of a shot share a history, and pictures do not."""
+    history, shot = History(), 0
 
     def work(frame: Frame) -> Frame:
-        if frame.picture is None:
-            return frame._replace(data=restorer.restore(frame.data, frame.lost, history))
-        result = restore_picture(restorer, frame.picture)
-        return frame._replace(data=for_screen(result), result=result)
+        nonlocal shot
+        if frame.picture is not None:
+            result = restore_picture(restorer, frame.picture)
+            return frame._replace(data=for_screen(result), result=result)
+        if frame.shot != shot:
+            shot = frame.shot
+            restorer.forget(history)
+        large = restorer.restore_with_alpha(frame.data, None, frame.lost, history, frame.motion)
+        return frame._replace(data=large, motion=None)
 
     return work

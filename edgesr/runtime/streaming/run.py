@@ -11,7 +11,7 @@ from ..media.sinks import open_sink
 from ..media.sources import open_source
 from .job import Report, live_size, stream
 from .resizing import resizing
-from .restoring import restoring
+from .restoring import preparing, restoring
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,12 @@ def run(
     with Restorer(bundle, backend, threads) as restorer:  # noqa: SIM117
         with open_source(origin, size, live_size(bundle), lost, hardware) as opened:
             log.info("Running %s with %s.", bundle.name, restorer.description)
-            work = resizing(restoring(restorer), out_size)
+            prepare, work = preparing(restorer), resizing(restoring(restorer), out_size)
             report, _ = stream(
-                opened, work, lambda _: open_sink(destination, opened, force, bitrate), frames
+                opened,
+                work,
+                lambda _: open_sink(destination, opened, force, bitrate),
+                frames,
+                prepare,
             )
     return {"model": bundle.name, "backend": restorer.description, **report}

@@ -50,6 +50,41 @@ def test_reading_working_and_writing_overlap():
     assert run_loop(source, work, sink).frames == 3
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_a_frame_is_prepared_beside_the_work_on_the_one_before(live, caplog):
+    together, source, sink = threading.Barrier(2, timeout=DEADLINE_S), Counting(5), Collect()
+    source.live = live
+
+    def prepare(frame):
+        if frame.data == 2:
+            together.wait()
+        if frame.data == 3:
+            raise EdgesrError("bad 3")
+        return frame._replace(motion=-frame.data)
+
+    def work(frame):
+        if frame.data == 1:
+            together.wait()
+        return frame
+
+    assert run_loop(source, work, sink, prepare=prepare).failed == 1
+    assert [frame.motion for frame in sink.frames] == [0, -1, -2, -4] and "bad 3" in caplog.text
+
+
+def test_a_live_frame_is_not_fetched_long_before_the_model_is_free():
+    read, early = [], []
+    source = Counting(3, read.append)
+    source.live = True
+
+    def work(frame):
+        time.sleep([1, 0.05, 0][frame.data])
+        early.append(frame.data + 1 in read)
+        return frame
+
+    run_loop(source, work, Collect(), prepare=same)
+    assert early[:2] == [True, False]  # after a frame of 1 s, the next is expected to take as long
+
+
 def test_a_file_loses_nothing_and_is_read_only_just_ahead():
     read, written = [], []
 
@@ -151,7 +186,8 @@ def test_a_live_source_gives_the_newest_frame_and_counts_the_rest():
         assert source.read().data[0, 0, 0] == 4
         fed.put("break")
         fed.put(noise(4, 4))
-        assert source.read().name == "000006.png"
+        frame = source.read()
+        assert (frame.name, frame.shot) == ("000006.png", 1)
         assert source.counters() == {"dropped": 4, "reconnects": 1}
 
 
