@@ -62,13 +62,14 @@ class Observation:
             return best
         errors = np.abs(products - best * weights)[pilot] ** 2
         least = errors.sum() - 4 * errors.mean()  # more than chance gains
-        index, edge = np.arange(len(products)), np.zeros(1)
-        totals = [np.concatenate([edge, values.cumsum()]) for values in (products, weights)]
+        most, count = _SMOOTHING[-1], len(products)
+        edge = np.zeros(most + 1)
+        totals = [np.concatenate([edge, values, edge]).cumsum() for values in (products, weights)]
         for reach in reversed(_SMOOTHING):
-            low, high = np.maximum(index - reach, 0), np.minimum(index + reach + 1, len(index))
+            low, high = (slice(first, first + count) for first in (most - reach, most + reach + 1))
             # Each sample is left out of its own estimate, or the shortest reach would always win.
             around = totals[0][high] - totals[0][low] - products
-            gains = around / np.maximum(totals[1][high] - totals[1][low] - weights, 1)
+            gains = around * (1 / np.maximum(totals[1][high] - totals[1][low] - weights, 1))
             error = _mean_power((products - gains * weights)[pilot]) * len(errors)
             if error > least + 0.1 * errors.sum():
                 break

@@ -4,6 +4,7 @@ A few pilots in a row are enough to tell where in the frame they are, so the str
 short stretches, and each is looked up in the pilot sequence.
 """
 
+import math
 from typing import List, NamedTuple, Optional, Tuple
 
 import numpy as np
@@ -51,29 +52,30 @@ def _walk(
     noise, total = tolerant(level)
     # The part of the log-likelihood ratio that does not depend on which pilots these are.
     common = np.log(total / noise) - PILOT_POWER * level[0] / noise
-    common = (common - np.abs(rows) ** 2 * (1 / noise - 1 / total)) * (rows != 0)
+    powers = np.abs(rows) ** 2
+    common = (np.float32(common) - powers * np.float32(1 / noise - 1 / total)) * (powers > 0)
+    starts = np.arange(0, len(rows) - width + 1, width // 2)
+    bases = common[starts[:, None] + np.arange(width)].sum(1)
     pilots = layout.pilots.conj() * np.float32(2 * level[0] ** 0.5 / noise)
+    windows = pilots[np.arange(layout.blocks - width + 1)[:, None] + np.arange(width)]
     lead_in = (PREAMBLE + BLOCK) // PERIOD
     # Deletions only bring pilots forward, which also keeps the neighbouring frames out.
     ahead = None if anchor.closing else -lead_in - 1
     sightings = []
-    for row in range(0, len(rows) - width + 1, width // 2):
-        stretch, base = rows[row : row + width].T, common[row : row + width].sum(0)
-        if not base.any():
-            continue
-        limit = min(layout.blocks - width + 1, row + slack if anchor.closing else layout.blocks)
+    is_heard = bases.any(1)
+    for row, base in zip(starts[is_heard].tolist(), bases[is_heard]):
+        limit = min(len(windows), row + slack) if anchor.closing else len(windows)
         low = max(limit - _LOOK_AHEAD[-1] if ahead is None else row + ahead - 1, 0)
         for count in _LOOK_AHEAD:
-            firsts = np.arange(low, min(low + count, limit))
-            if not len(firsts):
+            if low >= limit:
                 break
-            sums = stretch @ pilots[np.arange(width)[:, None] + firsts]
-            scores = np.abs(sums) + base[:, None]
-            step, best = divmod(int(scores.argmax()), len(firsts))
-            if scores[step, best] > np.log(scores.size) + _CERTAINTY:
+            sums = windows[low : min(low + count, limit)].dot(rows[row : row + width])
+            scores = np.abs(sums) + base
+            best, step = divmod(int(scores.argmax()), 2 * PERIOD)
+            if scores[best, step] > math.log(scores.size) + _CERTAINTY:
                 time = earliest + row * PERIOD + step / 2
-                sightings.append(_Sighting(int(firsts[best]), time, sums[step, best]))
-                ahead = int(firsts[best]) - row
+                sightings.append(_Sighting(low + best, time, sums[best, step]))
+                ahead = low + best - row
                 break
     return sightings
 

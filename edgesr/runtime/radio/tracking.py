@@ -22,6 +22,7 @@ _TONES = 1024
 _LEAST_EVIDENCE = 25  # for a frame without a preamble: chance reaches about 12 in the search
 _SWITCH = 7.0  # log-likelihood that it takes to believe that a loss began or ended
 _SHORTEST_MATCH = np.ones((1, 31), np.uint8)
+_MOST_FOUND = 0.7  # share of a frame; with less, one run might cover more
 _LARGEST = 100  # real value; bounds what a click can do to the decoder, in FP16 too
 
 
@@ -49,7 +50,23 @@ def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Option
     raw = wave = wave.tuned(anchor.carrier)
     if anchor.echoes:
         wave = wave.equalised(*anchor.echoes)
-    seen = _as_one_run(wave, layout, anchor, rate)
+    seen = _synchronised(wave, layout, anchor, rate)
+    if seen is None or not len(seen.chosen):
+        return None
+    return _extract(_snapped(seen), raw.tuned(seen.fit.wave.carrier))
+
+
+def _synchronised(
+    wave: Waveform, layout: Layout, anchor: Anchor, rate: float
+) -> Optional[Observation]:
+    near, split = _Near(wave, layout, anchor), None
+    carrier = near.carrier_at(rate)
+    if carrier is None and anchor.level:
+        # Either samples were deleted or the clock is another. The first is quicker to find out.
+        split = find_runs(wave, layout, anchor, anchor.level)
+        if split and _shows_deletions(layout, split):
+            return settle(layout, split)
+    seen = near.one_run(*(near.search_clock() if carrier is None else (rate, carrier)))
     if anchor.level is None and seen.evidence < _LEAST_EVIDENCE:
         return None
     level = anchor.level or (seen.power, seen.noise)
@@ -60,47 +77,60 @@ def track(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Option
         ends = (
             present[seen.chosen[[0, -1]]].all() and np.ptp(seen.chosen) > layout.blocks + PREAMBLE
         )
-        split = None if ends else find_runs(wave, layout, anchor, level)
+        split = None if ends else split or find_runs(wave, layout, anchor, level)
         if split is not None and _covered(layout, split) > _covered(layout, best):
             best = split
         seen = settle(layout, best)
-    return _extract(_snapped(seen), raw.tuned(seen.fit.wave.carrier)) if len(seen.chosen) else None
+    return seen
 
 
-def _as_one_run(wave: Waveform, layout: Layout, anchor: Anchor, rate: float) -> Observation:
-    """Fit outwards from the anchor, as though nothing were deleted."""
-    origin = layout.length - PREAMBLE if anchor.closing else 0
-    distance = np.abs(layout.known - origin)
-    near = np.flatnonzero(distance < _FIRST_REACH)
-    # Timing is best known at the middle of the preamble.
-    pivot, time = origin + PREAMBLE / 2, anchor.time + PREAMBLE / 2
-    arms, sent = layout.known[near] - pivot, layout.values[near]
-    times = time + rate * arms
-    _, carrier, strength = _best_tone(wave.probe(times)[None], arms, sent)
-    arrived = np.sum(np.abs(sent[~wave.is_blank(times)]) ** 2)
-    if anchor.level is None or strength < 0.85 * arrived * anchor.level[0] ** 0.5:
-        rate, carrier = _search_clock(wave, time, arms, sent)
-    wave, offsets = wave.tuned(wave.carrier + carrier), np.array([time - rate * pivot])
-    reach = _FIRST_REACH
-    while True:
-        seen = settle(layout, Fit(wave, rate, offsets, np.where(distance < reach, 0, -1)))
-        if reach >= layout.length:
-            return seen
-        (wave, rate, offsets, _), reach = seen.fit, reach * 8
+def _shows_deletions(layout: Layout, fit: Fit) -> bool:
+    """Whether most of the frame was found, in runs that no clock offset could bring into line."""
+    is_moved = np.ptp(fit.offsets) > 2 * MAX_CLOCK * layout.length + 2
+    return bool(is_moved) and _covered(layout, fit) > _MOST_FOUND * layout.length
 
 
-def _search_clock(
-    wave: Waveform, time: float, arms: np.ndarray, sent: np.ndarray
-) -> Tuple[float, float]:
-    """The rate and further carrier offset at which the known samples add up best."""
-    span = np.abs(arms).max()
-    steps = int(2 * span * MAX_CLOCK) + 1
-    rates = 1 + np.arange(-steps, steps + 1) * MAX_CLOCK / steps
-    halves = np.rint(2 * rates[:, None] * arms).astype(np.intp)
-    first = int(halves.min())
-    fine = wave.resample(time + first / 2, 0.5, int(halves.max()) - first + 1)
-    row, carrier, _ = _best_tone(fine[halves - first], arms, sent)
-    return float(rates[row]), carrier
+class _Near:
+    """The known samples near the anchor, from which a frame is fitted as one run."""
+
+    def __init__(self, wave: Waveform, layout: Layout, anchor: Anchor) -> None:
+        self._wave, self._layout, self._level = wave, layout, anchor.level
+        origin = layout.length - PREAMBLE if anchor.closing else 0
+        self._distance = np.abs(layout.known - origin)
+        near = np.flatnonzero(self._distance < _FIRST_REACH)
+        # Timing is best known at the middle of the preamble.
+        self._pivot, self._time = origin + PREAMBLE / 2, anchor.time + PREAMBLE / 2
+        self._arms, self._sent = layout.known[near] - self._pivot, layout.values[near]
+
+    def carrier_at(self, rate: float) -> Optional[float]:
+        """The further carrier offset, if at this rate they are as strong as the preamble says."""
+        if self._level is None:
+            return None
+        times = self._time + rate * self._arms
+        _, carrier, strength = _best_tone(self._wave.probe(times)[None], self._arms, self._sent)
+        arrived = np.sum(np.abs(self._sent[~self._wave.is_blank(times)]) ** 2)
+        return None if strength < 0.85 * arrived * self._level[0] ** 0.5 else carrier
+
+    def search_clock(self) -> Tuple[float, float]:
+        """The rate and further carrier offset at which they add up best."""
+        steps = int(2 * np.abs(self._arms).max() * MAX_CLOCK) + 1
+        rates = 1 + np.arange(-steps, steps + 1) * MAX_CLOCK / steps
+        halves = np.rint(2 * rates[:, None] * self._arms).astype(np.intp)
+        first = int(halves.min())
+        fine = self._wave.resample(self._time + first / 2, 0.5, int(halves.max()) - first + 1)
+        row, carrier, _ = _best_tone(fine[halves - first], self._arms, self._sent)
+        return float(rates[row]), carrier
+
+    def one_run(self, rate: float, carrier: float) -> Observation:
+        """Fit outwards from the anchor, as though nothing were deleted."""
+        wave, reach = self._wave.tuned(self._wave.carrier + carrier), _FIRST_REACH
+        offsets = np.array([self._time - rate * self._pivot])
+        while True:
+            runs = np.where(self._distance < reach, 0, -1)
+            seen = settle(self._layout, Fit(wave, rate, offsets, runs))
+            if reach >= self._layout.length:
+                return seen
+            (wave, rate, offsets, _), reach = seen.fit, reach * 8
 
 
 def _best_tone(heard: np.ndarray, arms: np.ndarray, sent: np.ndarray) -> Tuple[int, float, float]:

@@ -4,6 +4,7 @@ Times are in symbols from the start of the stream; carrier offsets in cycles a s
 """
 
 import copy
+import math
 from functools import lru_cache
 from typing import Optional, Tuple
 
@@ -50,8 +51,11 @@ def _locate(places: np.ndarray, taps: int) -> Tuple[np.ndarray, np.ndarray]:
     return (steps >> _PHASE_BITS) - (taps // 2 - 1), steps & (_PHASES - 1)
 
 
-def _apply(windows: np.ndarray, filters: np.ndarray, phase: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", windows, filters.take(phase, 0))
+def _padded(values: np.ndarray, first: int, count: int) -> np.ndarray:
+    """`count` values from index `first`, with zeros where that lies outside them."""
+    result, found = np.zeros(count, values.dtype), values[max(first, 0) : max(first + count, 0)]
+    result[max(-first, 0) :][: len(found)] = found
+    return result
 
 
 def _doubled(samples: np.ndarray) -> np.ndarray:
@@ -99,11 +103,10 @@ class Waveform:
         first, phase = _locate(self._places(times), taps)
         last, strides = len(self._samples) - taps, self._samples.strides * 2
         windows = as_strided(self._samples, (last + 1, taps), strides)[np.clip(first, 0, last)]
-        windows *= phasor(-self.carrier / self.sps * np.arange(taps))
-        filters = _filters(taps, band)
-        values = _apply(windows, filters[0], phase)
+        turns, filters = phasor(-self.carrier / self.sps * np.arange(taps)), _filters(taps, band)
+        values = (windows * filters[0].take(phase, 0)) @ turns
         if slopes:
-            values = np.stack([values, _apply(windows, filters[1], phase) * self.sps])
+            values = np.stack([values, (windows * filters[1].take(phase, 0)) @ turns * self.sps])
         return values * phasor(-self.carrier / self.sps * first)
 
     def resample(self, start: float, step: float, count: int) -> np.ndarray:
@@ -115,6 +118,8 @@ class Waveform:
             level = self._samples * _ramp(0, len(self._samples), -self.carrier / self.sps)
             self._fine = _doubled(level) if self.sps == 1 else level
         factor, taps, band = (2, 6, 0.25) if self.sps == 1 else (1, 8, 0.34)
+        if step * self.sps * factor == 1:
+            return self._delayed(self._fine, _filters(taps, band)[0], start, count)
         result = np.zeros(count, np.complex64)
         for index in range(0, count, _CHUNK):
             times = start + step * np.arange(index, min(index + _CHUNK, count))
@@ -125,14 +130,22 @@ class Waveform:
             values[self.is_blank(times)] = 0
         return result
 
+    def _delayed(
+        self, fine: np.ndarray, filters: np.ndarray, start: float, count: int
+    ) -> np.ndarray:
+        """`resample` at the steps of `fine` itself, where one filter serves all the times."""
+        place, taps = start * self.sps - self._first, filters.shape[1]
+        factor = len(fine) // len(self._samples)
+        first, phase = _locate(np.array(place * factor), taps)
+        near, values = _padded(fine, int(first), count + taps), np.zeros(count, np.complex64)
+        for tap, weight in enumerate(filters[phase]):
+            values += near[tap : tap + count] * weight
+        is_there = np.repeat(self._samples != 0, factor)
+        return values * _padded(is_there, math.floor((place + 0.5) * factor), count)
+
     def _copy(self, place: int, count: int) -> np.ndarray:
-        skipped = min(max(0, -(place // self.sps)), count)
-        place += skipped * self.sps
-        found = self._samples[max(place, 0) :: self.sps][: count - skipped]
-        result = np.zeros(count, np.complex64)
-        turns = _ramp(place / self.sps, len(found), -self.carrier)
-        np.multiply(found, turns, result[skipped : skipped + len(found)])
-        return result
+        found = _padded(self._samples[place % self.sps :: self.sps], place // self.sps, count)
+        return found * _ramp(place / self.sps, count, -self.carrier)
 
     def _places(self, times: np.ndarray) -> np.ndarray:
         return times * self.sps - self._first
