@@ -60,24 +60,27 @@ def _walk(
     windows = pilots[np.arange(layout.blocks - width + 1)[:, None] + np.arange(width)]
     lead_in = (PREAMBLE + BLOCK) // PERIOD
     # Deletions only bring pilots forward, which also keeps the neighbouring frames out.
-    ahead = None if anchor.closing else -lead_in - 1
-    sightings = []
+    sure = latest = None if anchor.closing else -lead_in - 1  # how far forward, in pilots
+    sightings: List[Tuple[int, _Sighting]] = []
     is_heard = bases.any(1)
     for row, base in zip(starts[is_heard].tolist(), bases[is_heard]):
         limit = min(len(windows), row + slack) if anchor.closing else len(windows)
-        low = max(limit - _LOOK_AHEAD[-1] if ahead is None else row + ahead - 1, 0)
-        for count in _LOOK_AHEAD:
+        for count, least in zip(_LOOK_AHEAD, (latest, sure, sure)):
+            low = max(limit - _LOOK_AHEAD[-1] if least is None else row + least - 1, 0)
             if low >= limit:
-                break
+                continue
             sums = windows[low : min(low + count, limit)].dot(rows[row : row + width])
             scores = np.abs(sums) + base
             best, step = divmod(int(scores.argmax()), 2 * PERIOD)
             if scores[best, step] > math.log(scores.size) + _CERTAINTY:
-                time = earliest + row * PERIOD + step / 2
-                sightings.append(_Sighting(low + best, time, sums[best, step]))
-                ahead = low + best - row
+                # A few pilots recur elsewhere by chance, so a jump is sure once it is seen twice.
+                ahead, time = low + best - row, earliest + row * PERIOD + step / 2
+                sure, latest = ahead if ahead == latest else sure, ahead
+                while sightings and sightings[-1][0] > ahead + 1:
+                    sightings.pop()
+                sightings.append((ahead, _Sighting(low + best, time, sums[best, step])))
                 break
-    return sightings
+    return [sighting for _, sighting in sightings]
 
 
 def _join(wave: Waveform, layout: Layout, sightings: List[_Sighting], width: int) -> Fit:

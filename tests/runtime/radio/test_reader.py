@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.radio.header import Header, model_tag
-from edgesr.runtime.radio.layout import preamble_of
+from edgesr.runtime.radio.layout import papr_db, preamble_of
 from tests.runtime.radio.air import (
     MODEL_ID,
     disturb,
     gaussian,
     new_reader,
     possible_db,
+    random_taps,
     read_all,
     resample,
     snr_of,
@@ -162,6 +163,37 @@ def test_deleted_packets_become_erasures_and_the_rest_stays_in_place(
     assert len(frames) == 3
     assert np.mean([frame.erased for frame in frames]) < 0.15
     assert min(snr_of(frame, symbols) for frame in frames) > possible_db(8.5, version, lost=0.1)
+
+
+def test_pilots_that_recur_by_chance_do_not_lose_the_rest_of_the_frame():
+    random = np.random.default_rng(1)  # here those beside the gap match a later place too
+    samples = disturb(random, transmit(random, model_id="0001")[1], 19)
+    (frame,) = read_all(np.delete(samples, np.r_[16384:17408]))
+    assert frame.erased < 0.04
+
+
+@pytest.mark.parametrize("size", [(320, 180), (160, 90)])
+def test_the_short_frames_of_the_lowest_ratio_survive_a_radio(random, size):
+    symbols, samples = transmit(random, size, halvings=3)
+    assert papr_db(samples) <= 6
+    taps = random_taps(random, {0: 1, 2: 0.45, 7: 0.25})
+    stream = resample(np.convolve(np.tile(samples, 8), taps), 20.3, -400, 2, 0.35)
+    heard = disturb(random, stream, 13, 0.01)
+    frames = read_all(heard + 0.1j * heard.conj() + 0.1, piece=4096, sps=2)
+    assert [frame.header.halvings for frame in frames] == [3] * 8
+    # Preambles, pilots and the training word have powers of 4, 2 and 2.
+    known_db = 10 * np.log10(1 + (3 * 408 + len(symbols) // 64 + 166) / len(samples))
+    measured = np.mean([snr_of(frame, symbols) for frame in frames])
+    assert measured > possible_db(13 - known_db, taps=taps) - 0.5
+
+
+def test_a_change_of_ratio_is_followed_although_its_first_preamble_is_lost(random):
+    sent = [transmit(random, halvings=halvings) for halvings in (0, 3, 3, 0, 1, 3)]
+    for _, samples in sent[1::2]:
+        samples[:400] = 0
+    frames = read_all(disturb(random, np.concatenate([x for _, x in sent]), 10, 0.01), piece=2048)
+    for frame, (symbols, _) in zip(frames, sent, strict=True):
+        assert snr_of(frame, symbols) > 7.5
 
 
 def test_deletions_and_a_clock_offset_together(version, random):
