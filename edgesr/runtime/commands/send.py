@@ -6,7 +6,6 @@ import typer
 
 from .options import (
     BACKEND,
-    BITRATE,
     FORCE,
     FRAMES,
     JSON,
@@ -54,7 +53,9 @@ def send(
         None, "--fps", min=0.01, max=1000, help="Send at most this many frames a second."
     ),
     ratio: Optional[str] = RATIO,
-    bitrate: Optional[str] = BITRATE,
+    bitrate: Optional[str] = typer.Option(
+        None, "--bitrate", metavar="RATE", help="Bits a second to udp://, like 300k. Default: 1M."
+    ),
     datatype: Optional[str] = typer.Option(None, "--datatype", metavar="TYPE", help=DATATYPE_HELP),
     push: bool = typer.Option(False, "--push", help="Be a ZeroMQ PUSH socket, not a PUB."),
     backend: str = BACKEND,

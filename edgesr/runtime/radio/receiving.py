@@ -54,10 +54,10 @@ class SampleSource(Source):
 
         return FrameReader(count_of, self._sps, expected, name)
 
-    def _frame(self, reception: Reception, name: str) -> Frame:
+    def _frame(self, reception: Reception, name: str, shot: int = 0) -> Frame:
         self._recent.append([getattr(reception, figure) for figure in _FIGURES])
         self._ratio = str(self._decoders.ratio_of(reception.header, self.name))
-        return Frame(reception, name, time.monotonic())
+        return Frame(reception, name, time.monotonic(), shot=shot)
 
     def summary(self) -> Dict[str, Any]:
         """Each figure's mean over the latest frames, and the ratio of the last."""
@@ -109,11 +109,11 @@ class RecordingSource(SampleSource):
         return item
 
     def _everything(self) -> Iterator[Union[Frame, EdgesrError]]:
-        for path in self._paths:
+        for shot, path in enumerate(self._paths):
             try:
                 recording = read_recording(path)
                 for number, reception in enumerate(self._receptions(recording), 1):
-                    yield self._frame(reception, self._name_of(path, recording, number))
+                    yield self._frame(reception, self._name_of(path, recording, number), shot)
             except EdgesrError as error:
                 yield error
             except OSError as error:

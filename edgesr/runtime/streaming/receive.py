@@ -8,7 +8,7 @@ from ..bundle import Locate
 from ..common.errors import EdgesrError
 from ..inference.codec import Codec
 from ..inference.restorer import Restorer
-from ..media.frames import Frame
+from ..media.frames import Frame, Work
 from ..media.locations import Kind, parse_sink, parse_source
 from ..media.pictures import is_picture
 from ..media.sinks import open_sink
@@ -16,7 +16,7 @@ from ..radio.receiving import RecordingSource, SampleSource, StreamSource
 from ..radio.weights import Decoders
 from ..radio.zeromq import Listener
 from .job import Report, stream
-from .restoring import restoring
+from .restoring import preparing, restoring
 
 log = logging.getLogger(__name__)
 
@@ -46,16 +46,18 @@ def receive(
     with ExitStack() as stack:
         codec = Codec(locate(model, None), backend, threads)
         decoders = stack.enter_context(Decoders(codec, lambda tag: locate(f"{model}-{tag}", None)))
-        runs_on, enlarge = codec.open("decoder").description, None
-        if upscale:
-            restorer = Restorer(locate(upscale, None), backend, threads)
-            enlarge = restoring(stack.enter_context(restorer))
+        runs_on = codec.open("decoder").description
 
-        def work(frame: Frame) -> Frame:
+        def decode(frame: Frame) -> Frame:
             header, symbols = frame.data.header, frame.data.symbols
             sender = decoders.for_header(header, origin.name)
-            frame = frame._replace(data=sender.decode(symbols, header.size))
-            return enlarge(frame) if enlarge else frame
+            return frame._replace(data=sender.decode(symbols, header.size))
+
+        work: Work = decode
+        prepare = None
+        if upscale:
+            restorer = stack.enter_context(Restorer(locate(upscale, None), backend, threads))
+            prepare, work = preparing(restorer, decode), restoring(restorer)
 
         opened: SampleSource
         is_file = destination.kind is Kind.PATH
@@ -70,5 +72,7 @@ def receive(
             log.info("%s takes the first frame only.", out)
             opened.count = frames = 1
         log.info("Decoding with %s on %s.", codec.bundle.name, runs_on)
-        report, _ = stream(opened, work, lambda _: open_sink(destination, opened, force), frames)
+        report, _ = stream(
+            opened, work, lambda _: open_sink(destination, opened, force), frames, prepare
+        )
     return {"model": codec.bundle.name, "backend": runs_on, **report, **opened.summary()}

@@ -1,4 +1,4 @@
-"""Recordings of the shipped codec's earlier weights. tests/test_shipped_models.py has e616's."""
+"""Recordings of the shipped codec. tests/test_shipped_models.py has the one of e616."""
 
 import shutil
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import edgesr
-from edgesr.runtime.media.pictures import read_bgr
+from edgesr.runtime.media.pictures import read_bgr, write_picture
 from tests.runtime.support import ROOT
 
 STORED = ROOT / "tests" / "data"
@@ -19,3 +19,13 @@ def test_frames_of_both_versions_from_the_weights_041d_decode_as_they_did(tmp_pa
     for recording in pair, shutil.copy(pair, tmp_path / f"air.{bare}"):
         edgesr.receive("cbjscc-nano", recording, tmp_path / "out.png", force=True)
         np.testing.assert_allclose(read_bgr(tmp_path / "out.png"), unframed, atol=2)
+
+
+def test_a_video_model_forgets_between_the_recordings_of_a_folder(photos, tmp_path):
+    photo, air = read_bgr(photos / "coffee.png"), tmp_path / "air"
+    write_picture(tmp_path / "in" / "a.png", photo[:, 1:])
+    write_picture(tmp_path / "in" / "b.png", photo[:, :-1])
+    edgesr.send("cbjscc-nano", tmp_path / "in", air)
+    edgesr.receive("cbjscc-nano", air, tmp_path / "both", upscale="casr-video")
+    edgesr.receive("cbjscc-nano", air / "b.sigmf-meta", tmp_path / "b.png", upscale="casr-video")
+    np.testing.assert_array_equal(read_bgr(tmp_path / "both/b.png"), read_bgr(tmp_path / "b.png"))
