@@ -33,7 +33,7 @@ from edgesr.runtime.radio.header import Header
 from edgesr.runtime.radio.layout import Layout, papr_db
 from edgesr.runtime.radio.reader import FrameReader
 
-GNU_RADIO = ["/usr/bin/python3", Path(__file__).parents[1] / "examples" / "gnuradio_loopback.py"]
+GNU_RADIO = ["/usr/bin/python3", str(Path(__file__).parents[1] / "examples/gnuradio_loopback.py")]
 CARRIER, DC, IMAGE, PPM = 0.013, 0.1, 0.1j, 80
 PACKET, LOSS = 1024, 0.1
 ROLL_OFF, FINE = 0.35, 4
