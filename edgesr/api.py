@@ -15,6 +15,7 @@ from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.files import Output, refuse_inputs
 from edgesr.runtime.common.probing import UNIT, Range
 from edgesr.runtime.common.sizes import Size
+from edgesr.runtime.inference.ratios import Ratio
 
 if TYPE_CHECKING:
     from edgesr.channels.config import Fading
@@ -115,8 +116,9 @@ def evaluate(
     seed: int = 0,
     lost: str | None = None,
     vs: AnyModel | None = None,
+    ratio: Ratio = None,
 ) -> Report:
-    """Score a picture model on `inputs` or a `channel` preset, or a codec at `snrs_db`.
+    """Score a picture model on `inputs` or a `channel`, or a codec at `snrs_db` and `ratio`.
 
     `vs` is a second model, which meets the same damage. Its report is under that key.
     """
@@ -128,7 +130,8 @@ def evaluate(
         raise EdgesrError(
             f"--vs needs a model of the same kind and scale as {first}, not {second}."
         )
-    options = Options(Path(inputs) if inputs else None, channel, snrs_db, fadings, loss, seed, lost)
+    folder = Path(inputs) if inputs else None
+    options = Options(folder, channel, snrs_db, fadings, loss, seed, lost, ratio)
     # Each task's metric is in a module of its name, since scoring alone need not load torch.
     score = import_module(f"edgesr.evaluation.{bundles[0].task}").score
     report, *rivals = (score(bundle, Path(data), options) for bundle in bundles)

@@ -13,6 +13,7 @@ from edgesr.cli.output import show, table
 from edgesr.cli.training import INPUTS
 from edgesr.runtime.bundle import CODEC
 from edgesr.runtime.commands.options import FORCE, JSON, LOST, MODEL
+from edgesr.runtime.commands.send import RATIO
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.files import Output
 
@@ -37,6 +38,7 @@ def evaluate(
     snr: str | None = typer.Option(
         None, "--snr", metavar="DB,DB", help="For a codec. Default: 1,4,7,13,19."
     ),
+    ratio: str | None = RATIO,
     fading: list[Fading] = typer.Option(
         [], "--fading", help="Repeatable. Default: none and rayleigh."
     ),
@@ -52,7 +54,8 @@ def evaluate(
     output = _plot_output(plot, model, force) if plot else None
     fadings: list[Any] = [each.value for each in fading]
     snrs_db = None if snr is None else [decibels(part) for part in snr.split(",")]
-    report = edgesr.evaluate(model, data, inputs, channel, snrs_db, fadings, loss, seed, lost, vs)
+    options = inputs, channel, snrs_db, fadings, loss, seed, lost, vs, ratio
+    report = edgesr.evaluate(model, data, *options)
     if output:
         from edgesr.evaluation.plots import plot_codec
 

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.ratios import Ratio
 from edgesr.runtime.media.pictures import find_files, find_pictures, read_bgr
 from edgesr.runtime.media.video import VIDEO_SUFFIXES, read_frames
 
@@ -29,6 +30,7 @@ class Options(NamedTuple):
     loss: float = 0.0
     seed: int = 0
     lost: str | None = None
+    ratio: Ratio = None
 
 
 def each_file[T](

@@ -1,5 +1,6 @@
 """Scoring a codec against SNR, beside the paper and beside JPEG at channel capacity."""
 
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from edgesr.evaluation.metrics import Score, mean_score, psnr_db, score_rgb
 from edgesr.runtime.bundle import Bundle
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.inference.codec import Codec
+from edgesr.runtime.inference.ratios import halvings_for, ratios_of
 
 DEFAULT_SNRS_DB = [1.0, 4.0, 7.0, 13.0, 19.0]
 DEFAULT_FADINGS: list[Fading] = ["none", "rayleigh"]
@@ -65,6 +67,7 @@ def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     if options.inputs or options.channel:
         raise EdgesrError(f"{bundle.name} is a codec. Give --snr, not --inputs or --channel.")
     loss, seed = options.loss, options.seed
+    ratio = ratios_of(bundle)[halvings_for(bundle, options.ratio)]
     links = [
         SymbolLink(snr_db=(snr_db, snr_db), fading=fading, loss=(loss, loss))
         for fading in options.fadings or DEFAULT_FADINGS
@@ -81,7 +84,7 @@ def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
 
     def score_file(index: int, path: Path) -> tuple[list[list[Score]], np.ndarray, float]:
         target = read_target(path, 0)
-        symbols, size = codec.encode(target), (target.shape[1], target.shape[0])
+        symbols, size = codec.encode(target, ratio), (target.shape[1], target.shape[0])
         first = (seed + index) * FADING_DRAWS
         ours = [
             [
@@ -99,7 +102,7 @@ def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     with Codec(bundle) as codec:
         results, failed = each_file(pictures_in(data), score_file)
     ours, jpeg, ratios = zip(*results.values(), strict=True)
-    comparable = bundle.symbol_channels == bundle.stride**2 and not loss  # ratio 1/6
+    comparable = ratio == Fraction(1, 6) and not loss
     points = [
         {
             "snr_db": link.snr_db[0],

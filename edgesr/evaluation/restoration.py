@@ -108,7 +108,8 @@ def _means(reports: list[dict[str, Any]]) -> dict[str, float]:
 def score(bundle: Bundle, data: Path, options: Options) -> dict[str, Any]:
     """Luma PSNR and SSIM against the pictures and videos in `data`. Each file counts once."""
     scale, inputs = bundle.scale, options.inputs
-    if options.snrs_db or options.fadings or options.loss or (inputs and options.channel):
+    for_codecs = options.snrs_db or options.fadings or options.loss or options.ratio is not None
+    if for_codecs or (inputs and options.channel):
         raise EdgesrError(f"{bundle.name} is a picture model. Give either --inputs or --channel.")
     examples = _Examples(data, scale, options)
 

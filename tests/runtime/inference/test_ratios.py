@@ -128,6 +128,18 @@ def test_the_noted_ratio_finds_a_frame_that_is_too_weak_for_its_header(model, ph
     assert edgesr.receive(model, air, out)["ratio"] == "1/24"
 
 
+def test_eval_gives_the_codec_and_jpeg_the_symbols_of_the_ratio(cli, model, path):
+    options = "--data", path, "--snr", 7, "--fading", "none", "--json"
+    full, part = (cli("eval", model, *options, "--ratio", each).json for each in ("1/6", "1/24"))
+    assert part["ratio"] == pytest.approx(1 / 24)
+    (high,), (low,) = full["points"], part["points"]
+    assert 20 < low["psnr_db"] < high["psnr_db"] - 2
+    assert low["jpeg_at_capacity"]["psnr_db"] < high["jpeg_at_capacity"]["psnr_db"] - 2
+    assert high["paper_kodak_psnr_db"] and not low["paper_kodak_psnr_db"]
+    assert "Its ratios are" in cli("eval", model, *options, "--ratio", "1/5").message
+    assert "picture model" in cli("eval", "casr-nano", "--data", path, "--ratio", "1/6").message
+
+
 @pytest.mark.parametrize(
     "ratio", ["1/7", "1/96", "1/3", "24", "1/0", "", "1/", "nan", "1e999", "x"]
 )
