@@ -34,6 +34,17 @@ class Cut(NamedTuple):
     after: int
 
 
+class _RelativeL1(tp.importance.MagnitudeImportance):
+    """Each channel's L1 norms, in every layer against that layer's mean.
+
+    Otherwise the layers with the largest weights decide alone. In a residual trunk those are the
+    blocks, and the channels that carry the picture past them to the output would be cut.
+    """
+
+    def _reduce(self, group_imp: list[Tensor], group_idxs: list[list[int]]) -> Tensor:
+        return super()._reduce([norms / (norms.mean() + 1e-12) for norms in group_imp], group_idxs)
+
+
 @contextmanager
 def _attention_hidden(network: Network) -> Iterator[None]:
     """Make attention, whose width is fixed, look elementwise.
@@ -161,11 +172,12 @@ def apply_cuts(network: Network, cuts: list[Cut]) -> dict[str, list[int]]:
     """
     graphs, names = _graphs(network), {layer: name for name, layer in layers_of(network).items()}
     widths, kept = widths_of(network), dict[str, list[int]]()
+    # Our own networks carry the picture on a path that is never cut, and do better with plain sums.
+    rank = (tp.importance.MagnitudeImportance if network.trained_on_link else _RelativeL1)(p=1)
     for cut in cuts:
         group = _group(graphs, network.get_submodule(cut.layer))
         assert group is not None
-        norms = tp.importance.MagnitudeImportance(p=1)(group)
-        weakest = sorted(norms.argsort(stable=True)[: cut.before - cut.after].tolist())
+        weakest = sorted(rank(group).argsort(stable=True)[: cut.before - cut.after].tolist())
         group = group._DG.get_pruning_group(
             group[0].dep.target.module, group[0].dep.handler, weakest
         )

@@ -60,6 +60,20 @@ def test_a_cut_equals_silencing_those_channels_and_is_written_back(name):
     np.testing.assert_allclose(Runner(pruned.to_onnx())(picture.numpy()), expected, atol=1e-5)
 
 
+def test_the_channels_that_carry_the_picture_past_loud_blocks_stay():
+    torch.manual_seed(0)
+    module = Enlarger(BODIES["residual"][0]())
+    first, second = module.body.layers
+    with torch.no_grad():
+        first.weight *= 30
+        first.weight[:, :3], second.weight[:3] = 0.7 * first.weight[:, :3], 0.7 * second.weight[:3]
+        second.weight /= 30
+        module.head.weight[:3] *= 2
+        module.tail.weight[:, :3] *= 2
+    network = open_model(module).network
+    assert apply_cuts(network, plan_cuts(network, 0.3))["layers.head"][:3] == [0, 1, 2]
+
+
 def test_prune_recovers_the_original_and_keeps_the_cap(cli, photos, tmp_path):
     path, out = to_onnx(plain(), tmp_path / "m.onnx"), tmp_path / "p.onnx"
     options = ["--data", photos, "--steps", 20, "--set", "data.batch=4", "--out"]
