@@ -29,8 +29,8 @@ _lock = threading.RLock()
 def cached(key: str, write: Callable[[Path], None]) -> Bundle:
     """The bundle stored under `key`. If there is none, `write` fills an empty folder with it."""
     digest = hashlib.sha256(os.fsencode(key))
-    for part in ("networks", "tasks", "export", "runtime/bundle"):
-        for source in sorted((PACKAGE / part).rglob("*.py")):
+    for part in ("networks/**/*", "tasks/*", "export/*", "runtime/bundle/*", "folding"):
+        for source in sorted(PACKAGE.glob(f"{part}.py")):
             digest.update(source.read_bytes())  # another edgesr may export another graph
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgesr"
     entry = root / digest.hexdigest()[:24]

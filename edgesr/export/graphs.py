@@ -1,7 +1,6 @@
 """Fixing an ONNX graph's size, and what it then costs. Works on anyone's graph, without torch."""
 
 import math
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +9,13 @@ import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
+from edgesr.folding import folded
 from edgesr.runtime.backends.ort import usable_cores
 from edgesr.runtime.bundle import Graph, Port
 from edgesr.runtime.common.files import sha256_of
 from edgesr.runtime.common.limits import check_tensor
 from edgesr.runtime.common.sizes import Size
 
-OPSET, IR_VERSION = 13, 7
 VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Constant"}
 QUANTISERS = {"QuantizeLinear", "DequantizeLinear"}
 WEIGHTS_AT = {
@@ -42,16 +41,11 @@ class Cost(NamedTuple):
     layers: int
 
 
-def _options() -> ort.SessionOptions:
+def open_session(graph: onnx.ModelProto, optimise: bool = True) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = usable_cores()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
-
-
-def open_session(graph: onnx.ModelProto, optimise: bool = True) -> ort.InferenceSession:
-    options = _options()
     options.enable_cpu_mem_arena = False
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -81,15 +75,7 @@ def _fix_size(dynamic: onnx.ModelProto, inputs: tuple[Port, ...]) -> onnx.ModelP
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")
     _infer_shapes(model)  # Before folding constants, which allocates them.
-    options = _options()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder) / "fixed.onnx")
-        ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        fixed = onnx.load(options.optimized_model_filepath)
-    del fixed.opset_import[:], fixed.graph.value_info[:]
-    fixed.opset_import.extend(dynamic.opset_import)
-    fixed.ir_version = dynamic.ir_version
+    fixed = folded(model)
     names: set[str] = {""}
     for index, node in enumerate(fixed.graph.node):
         while node.input and not node.input[-1]:  # TensorRT before 8.5 takes it for a null pointer.

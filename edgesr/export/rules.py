@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from edgesr.export.graphs import IR_VERSION, OPSET, shapes_of
+from edgesr.export.graphs import shapes_of
+from edgesr.folding import IR_VERSION, OPSET
 from edgesr.runtime.bundle import OLDEST_TENSORRT
 
 # As listed in docs/operators.md of onnx-tensorrt 8.2-GA.

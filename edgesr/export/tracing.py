@@ -6,7 +6,8 @@ import warnings
 import onnx
 import torch
 
-from edgesr.export.graphs import IR_VERSION, OPSET, OnnxGraph
+from edgesr.export.graphs import OnnxGraph
+from edgesr.folding import IR_VERSION, OPSET
 from edgesr.networks.registry import Network
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.sizes import Size

@@ -1,9 +1,7 @@
 """Editing and running ONNX graphs."""
 
 import math
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,6 @@ from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.limits import MAX_TENSOR_VALUES
 from edgesr.runtime.common.probing import is_out_of_memory, probe_options
 
-OPSET, IR_VERSION = 13, 7
 TILE_PIXELS = 256 * 256
 """A model must at least be able to run on a tile of this size."""
 
@@ -88,21 +85,6 @@ def wrap(model: ModelProto, around: Callable[[Builder, str, Callable[[str], str]
     picture = add.name("input")
     result.name, source.name = around(add, picture, inner), picture
     add.finish()
-
-
-def simplified(model: ModelProto) -> ModelProto:
-    """With constants folded, and normalisation folded into convolutions."""
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "simple.onnx"))
-        ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        result = onnx.load(options.optimized_model_filepath)
-    del result.opset_import[:], result.graph.value_info[:]
-    result.opset_import.extend(model.opset_import)
-    result.ir_version = model.ir_version
-    return result
 
 
 def check_inner_tensors(model: ModelProto, shape: tuple[int, ...]) -> None:

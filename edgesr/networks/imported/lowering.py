@@ -12,14 +12,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from edgesr.networks.imported.graph import (
-    IR_VERSION,
-    OPSET,
-    Builder,
-    attributes,
-    copied,
-    opset_of,
-)
+from edgesr.folding import IR_VERSION, OPSET
+from edgesr.networks.imported.graph import Builder, attributes, copied, opset_of
 
 OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 Constants = dict[str, np.ndarray]

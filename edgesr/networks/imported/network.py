@@ -12,10 +12,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from edgesr.folding import OPSET
 from edgesr.networks.config import NetworkConfig
 from edgesr.networks.imported import ties
 from edgesr.networks.imported.conventions import probe_photo
-from edgesr.networks.imported.graph import OPSET, Builder, Runner, attributes, copied, gap, opset_of
+from edgesr.networks.imported.graph import Builder, Runner, attributes, copied, gap, opset_of
 from edgesr.networks.imported.operators import OPERATORS, make_layer, run_layer
 from edgesr.networks.imported.standard import MAX_GAP
 from edgesr.networks.registry import RestorationNetwork, register

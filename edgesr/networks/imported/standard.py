@@ -8,17 +8,16 @@ import onnx
 import onnx.inliner
 from onnx import ModelProto, TensorProto
 
+from edgesr.folding import OPSET, folded
 from edgesr.networks.imported import conventions
 from edgesr.networks.imported.conventions import Geometry, Layout, probe_photo
 from edgesr.networks.imported.graph import (
-    OPSET,
     Builder,
     Runner,
     copied,
     declare,
     gap,
     opset_of,
-    simplified,
     wrap,
 )
 from edgesr.networks.imported.lowering import (
@@ -194,7 +193,7 @@ def _finished(model: ModelProto, scale: int, size: Size | None) -> ModelProto:
     for port, times in ((graph.input[0], 1), (graph.output[0], scale)):
         dynamic = f"{port.name}_height", f"{port.name}_width"
         declare(port, [1, 3, *((size[1] * times, size[0] * times) if size else dynamic)])
-    model = simplified(model)
+    model = folded(model)
     add, seen = Builder(model), {""}
     for node in model.graph.node:
         node.name = add.name(node.op_type) if node.name in seen else node.name
