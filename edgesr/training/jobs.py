@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from edgesr.catalog import AnyModel, StrPath, find_weights, is_imported
-from edgesr.networks.model_file import Model, save_model
+from edgesr.networks.model_file import Model, read_tensors, save_model
 from edgesr.networks.registry import Network, RestorationNetwork
 from edgesr.networks.widths import build_network
 from edgesr.opening import open_model
@@ -145,6 +145,7 @@ def _fit(
 ) -> Model:
     # Distillation has no perceptual term, so later fine-tuning must not inherit one.
     settings = run.settings if teacher_name is None else [*run.settings, "loss.perceptual=0"]
+    init = SCRATCH if init is None and _began_at_random(run) else init
     recipe, start = _begin(name, init, settings, run.seed)
     length = run.length(recipe.schedule.steps)
     teacher = None if teacher_name is None else open_model(teacher_name)
@@ -175,6 +176,12 @@ def _fit(
         save_model(model, output)
         trainer.checkpoint.path.unlink(missing_ok=True)
     return model
+
+
+def _began_at_random(run: Run) -> bool:
+    """Whether there is a stopped run from random weights, as all were before edgesr 0.2."""
+    path = run.folder / "checkpoint.safetensors"
+    return path.exists() and read_tensors(path, "checkpoint")[1]["identity"].get("init") is None
 
 
 def _begin(

@@ -10,6 +10,7 @@ from edgesr.pruning.channels import apply_cuts, plan_cuts
 from edgesr.training.recipe import load_recipe
 from edgesr.training.starting import shipped_start
 from tests.foreign import plain
+from tests.training.test_jobs import stop_at
 
 SMALL = ["data.crop=48", "data.batch=2"]
 
@@ -36,6 +37,15 @@ def test_a_run_says_when_it_is_worse_than_the_shipped_model(cli, photos, tmp_pat
     found = warm["comparison"]
     assert found["before"] == pytest.approx(found["shipped"]["scores"], abs=0.05)
     assert not found["worse"]
+
+
+def test_a_stopped_run_from_random_weights_resumes_as_it_began(photos, tmp_path, monkeypatch):
+    run = Run(photos, tmp_path / "m.safetensors", 3, settings=[*SMALL, "schedule.validate_every=2"])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 2)
+        edgesr.train("casr-nano", run, "none")
+    entry = edgesr.train("casr-nano", run).lineage[-1]
+    assert (entry["started_from"], [point["step"] for point in entry["curve"]]) == (None, [0, 2, 3])
 
 
 def test_an_imported_teacher_sees_no_damage_and_gives_no_beta_term(
