@@ -1,7 +1,9 @@
 """The commands that train: pipeline, train, distill and prune."""
 
+import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +18,8 @@ from edgesr.runtime.commands.options import FORCE, JSON, LOST, optional_size
 
 if TYPE_CHECKING:
     from edgesr.networks.model_file import Model
+    from edgesr.training.jobs import Run
 
-TIMED_GMACS = 100
-"""Of work, at most, goes into timing a pruned model."""
 DATA = typer.Option(..., "--data", metavar="DIR", help="Photos or videos; some are held out.")
 INPUTS = typer.Option(
     None, "--inputs", metavar="DIR", help="Your own low-resolution inputs, named like --data's."
@@ -36,6 +37,33 @@ INIT = typer.Option(
     help="Start from these weights, or `none`. Default: shipped ones.",
 )
 RATIO = typer.Option(0.3, "--ratio", help="The share of each layer's channels to remove.")
+
+
+def _run(
+    data: Path = DATA,
+    out: Path = OUT,
+    inputs: Path | None = INPUTS,
+    lost: str | None = LOST,
+    steps: int | None = STEPS,
+    minutes: float | None = MINUTES,
+    seed: int = SEED,
+    device: str = DEVICE,
+    settings: list[str] = SET,
+    force: bool = FORCE,
+) -> "Run":
+    return edgesr.Run(data, out, steps, minutes, seed, device, settings, force, inputs, lost)
+
+
+def _with_run(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `_run`, in place of its first parameter."""
+    shared, own = (list(inspect.signature(each).parameters.values()) for each in (_run, command))
+
+    def whole(**options: Any) -> None:
+        command(_run(*(options.pop(each.name) for each in shared)), **options)
+
+    whole.__name__, whole.__doc__ = command.__name__, command.__doc__
+    whole.__signature__ = inspect.Signature([*shared, *own[1:]])  # type: ignore[attr-defined]
+    return whole
 
 
 def pipeline(
@@ -73,39 +101,29 @@ def pipeline(
     first = out, data, teacher, student, optional_size(size), ratio, steps, minutes, seed, device
     report = edgesr.run_pipeline(*first, settings, force, model, init, target, fps, max_params)
     ends = [engine["summary"] for engine in report["export"]["engines"]]
-    ends += [*verdict_lines(report["bench"]), *conclusions(report), f"Report: {report['report']}"]
+    ends += verdict_lines(report["bench"] | {"published": []})  # `bench` shows those
+    ends += [*conclusions(report), f"Report: {report['report']}"]
     show(report, [*table(stage_rows(report)), *ends], as_json)
 
 
+@_with_run
 def train(
+    run: "Run",
     recipe: str = typer.Argument(
         ..., metavar="RECIPE", help="A name, a TOML file or an imported model."
     ),
-    data: Path = DATA,
-    out: Path = OUT,
-    inputs: Path | None = INPUTS,
-    lost: str | None = LOST,
     init: str | None = INIT,
-    steps: int | None = STEPS,
-    minutes: float | None = MINUTES,
-    seed: int = SEED,
-    device: str = DEVICE,
-    settings: list[str] = SET,
-    force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
     """Train a recipe's network. The same command resumes a stopped run."""
-    run = edgesr.Run(data, out, steps, minutes, seed, device, settings, force, inputs, lost)
-    _show_run(edgesr.train(recipe, run, init), out, as_json)
+    _show_run(edgesr.train(recipe, run, init), run.out, as_json)
 
 
+@_with_run
 def distill(
+    run: "Run",
     teacher: str = typer.Option(..., "--teacher", metavar="MODEL"),
     student: str = typer.Option(..., "--student", metavar="RECIPE"),
-    data: Path = DATA,
-    out: Path = OUT,
-    inputs: Path | None = INPUTS,
-    lost: str | None = LOST,
     init: str | None = INIT,
     alpha: float | None = typer.Option(
         None, "--alpha", help="Weight of the outputs; 0.6 unless the recipe says."
@@ -113,33 +131,23 @@ def distill(
     beta: float | None = typer.Option(
         None, "--beta", help="Weight of the embeddings; 0.4 unless the recipe says."
     ),
-    steps: int | None = STEPS,
-    minutes: float | None = MINUTES,
-    seed: int = SEED,
-    device: str = DEVICE,
-    settings: list[str] = SET,
-    force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
     """Train a student to match a teacher's outputs and embeddings."""
     weights = [
         f"distill.{k}={v}" for k, v in {"alpha": alpha, "beta": beta}.items() if v is not None
     ]
-    run = edgesr.Run(
-        data, out, steps, minutes, seed, device, [*settings, *weights], force, inputs, lost
-    )
-    _show_run(edgesr.distill(teacher, student, run, init), out, as_json)
+    run = replace(run, settings=[*run.settings, *weights])
+    _show_run(edgesr.distill(teacher, student, run, init), run.out, as_json)
 
 
+@_with_run
 def prune(
+    run: "Run",
     model: str = typer.Argument(
         ..., metavar="MODEL", help="A name or a model file, edgesr's or anyone's."
     ),
     ratio: float = RATIO,
-    data: Path = DATA,
-    out: Path = OUT,
-    inputs: Path | None = INPUTS,
-    lost: str | None = LOST,
     max_drop: float = typer.Option(
         0.05, "--max-drop", help="The share of its PSNR that it may lose."
     ),
@@ -149,17 +157,12 @@ def prune(
     teacher: str | None = typer.Option(
         None, "--teacher", metavar="MODEL", help="Fine-tune by distilling."
     ),
-    steps: int | None = STEPS,
-    minutes: float | None = MINUTES,
-    seed: int = SEED,
-    device: str = DEVICE,
-    settings: list[str] = SET,
-    force: bool = FORCE,
     as_json: bool = JSON,
 ) -> None:
     """Remove the weakest channels layer by layer, fine-tuning and checking each round."""
-    run = edgesr.Run(data, out, steps, minutes, seed, device, settings, force, inputs, lost)
-    entry = edgesr.prune(model, run, ratio, max_drop, rounds, teacher).lineage[-1]
+    from edgesr.pipeline.measure import time_briefly
+
+    out, entry = run.out, edgesr.prune(model, run, ratio, max_drop, rounds, teacher).lineage[-1]
     if not _is_first_process():
         return
     sides = [_summary(model, entry["before_db"]), _summary(out, entry["validation_db"])]
@@ -173,8 +176,7 @@ def prune(
         ],
         ["validation PSNR, dB", *(f"{side['psnr_db']:.2f}" for side in sides)],
     ]
-    frames = min(max(round(TIMED_GMACS / (sides[0]["gmacs"] or TIMED_GMACS)), 1), 20)
-    timing = edgesr.bench(out, tuple(sides[0]["size"]), frames, vs=model)
+    timing = time_briefly([out, model], tuple(sides[0]["size"]))
     report = {"out": str(out), "before": sides[0], "after": sides[1], **entry}
     report["speedup"] = timing["vs"]["speedup"]
     speed = f"It runs {report['speedup']:.2f} times as fast, measured on {timing['backend']}."
@@ -192,7 +194,7 @@ def _is_first_process() -> bool:
     return rank() == 0
 
 
-def _show_run(model: "Model", out: Path, as_json: bool) -> None:
+def _show_run(model: "Model", out: str | Path, as_json: bool) -> None:
     entry = model.lineage[-1]
     line = f"Wrote {out}: {entry['steps']} steps, {entry['validation_db']:.2f} dB in validation."
     lines = [line, *training_notes(entry), *_comparison(entry)]

@@ -21,6 +21,7 @@ SIDE = 512
 """Of the middle of each photo, which is what is scored and shown."""
 SHOWN_PHOTOS, SHOWN_LINK = 3, "moderate"
 TIMED_GMACS = 100
+"""Of work goes into timing a model."""
 
 Tile = dict[str, str]
 
@@ -58,20 +59,21 @@ def measure_stages(
         stages[stage] = {"psnr_db": quality, "bicubic_psnr_db": bicubic_db}
     *others, before, pruned = models
     for group in [*([stage] for stage in others), [before, pruned]]:
-        for stage, costs in zip(group, _costs([models[each] for each in group], size), strict=True):
-            stages[stage] |= costs
+        timing = time_briefly([models[each] for each in group], size)
+        for stage, each in zip(group, (timing, timing["vs"]), strict=False):
+            stages[stage] |= _figures(each)
     for row, target in zip(tiles, targets, strict=False):
         row.append(_tile("the photo itself", target))
     return stages, tiles
 
 
-def _costs(models: list[AnyModel], size: Size) -> list[dict[str, Any]]:
-    """Of one model, or of two that are timed in turns so that other load weighs on both alike."""
-    macs = locate(models[0], size, for_timing=True).graph("model").macs or 1
+def time_briefly(models: list[AnyModel], size: Size) -> dict[str, Any]:
+    """`bench` for one model, or for two in turns so that other load weighs on both alike."""
+    graphs = locate(models[0], size, for_timing=True).graphs.values()
+    macs = sum(graph.macs or 1 for graph in graphs)
     frames = min(max(round(TIMED_GMACS * 1e9 / macs), 2), 20)
     size = locate(models[0], for_timing=True).size or size  # a teacher may have its own
-    timing = api.bench(models[0], size, frames, vs=models[1] if models[1:] else None)
-    return [_figures(each) for each in (timing, timing["vs"]) if each]
+    return api.bench(models[0], size, frames, vs=models[1] if models[1:] else None)
 
 
 def _figures(timing: dict[str, Any]) -> dict[str, Any]:

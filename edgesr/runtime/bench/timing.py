@@ -10,11 +10,12 @@ from ..bundle import Bundle, Locate
 from ..common.errors import EdgesrError
 from ..common.limits import check_size, check_tensor
 from ..common.sizes import DEFAULT_SIZE, Size
-from .budget import choose_budget, judge, require_checkable
+from .budget import Budget, choose_budget, judge, require_checkable
 from .telemetry import PowerMeter, describe_board, peak_memory_mb
 from .trial import Report, Trial
 
 WARMUP_FRAMES = 10
+NO_BUDGET = Budget()
 
 
 def bench(
@@ -30,12 +31,12 @@ def bench(
     max_params: Optional[int] = None,
 ) -> Report:
     """Find the models, with their costs at the size that suits both, and `measure` them."""
-    choose_budget(target, fps, max_params)  # A mistake should not wait for an export.
+    budget = choose_budget(target, fps, max_params)  # A mistake should not wait for an export.
     found = {name: locate(name, None) for name in (model, vs) if name is not None}
     size = _choose_size(size, list(found.values()))
     sized = {name: _with_costs(bundle, locate(name, size), size) for name, bundle in found.items()}
     rival = sized.get(vs or "")
-    return measure(sized[model], size, frames, rival, target, backend, threads, fps, max_params)
+    return measure(sized[model], size, frames, rival, budget, backend, threads)
 
 
 def _choose_size(asked: Optional[Size], bundles: List[Bundle]) -> Size:
@@ -59,17 +60,14 @@ def measure(
     size: Optional[Size] = None,
     frames: int = 100,
     vs: Optional[Bundle] = None,
-    target: Optional[str] = None,
+    budget: Budget = NO_BUDGET,
     backend: str = "auto",
     threads: Optional[int] = None,
-    fps: Optional[float] = None,
-    max_params: Optional[int] = None,
 ) -> Report:
     """Time each graph from array to array. Returns the JSON of `bench`; see docs/jetson.md."""
     bundles = [bundle, vs] if vs else [bundle]
     size = _choose_size(size, bundles)
     _check_request(bundles, size, frames)
-    budget = choose_budget(target, fps, max_params)
     require_checkable(bundle, size, budget)
 
     with ExitStack() as stack:

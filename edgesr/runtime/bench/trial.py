@@ -13,7 +13,7 @@ from ..backends.base import Lap, no_lap
 from ..bundle import Graph
 from ..common.machine import board_name
 from ..common.sizes import Size
-from ..inference.flow import estimate_flow, guide
+from ..inference.flow import Motion, find_motion
 from .boards import CPU_SLOWDOWN
 from .estimate import cost_report
 
@@ -29,7 +29,7 @@ class Trial:
         self.backend, self._size = backend, size
         self._has_flow = any(port.name == FLOW for port in backend.graph.inputs)
         self._frames = cycle(_moving(size) if self._has_flow else [_example(backend.graph, size)])
-        self._guide: Optional[np.ndarray] = None
+        self._motion: Optional[Motion] = None
         self._state: State = {}
         self.whole: List[float] = []
         self.stages: Dict[str, List[float]] = defaultdict(list)
@@ -41,8 +41,8 @@ class Trial:
         frame = next(self._frames)
         inputs = {self.backend.graph.input.name: frame}
         if self._has_flow:
-            before, self._guide = self._guide, guide(frame)
-            inputs[FLOW] = estimate_flow(before, self._guide)[None]
+            self._motion = find_motion(self._motion, frame, None)
+            inputs[FLOW] = self._motion.flow[None]
             lap(FLOW)
         self.backend.run(inputs, self._state, lap=lap)
 

@@ -69,15 +69,16 @@ def verdict_lines(report: Dict[str, Any]) -> Iterator[str]:
     """What an estimate rests on, the checks, the verdict, and the way out of a failure."""
     if report["published"]:
         title = BOARDS[report["target"]].title
-        yield f"Published FP16 timings on the {title}, and what their MACs alone predict:"
+        yield f"As a check on the estimate, published FP16 times of other networks on the {title}:"
     for timing in report["published"]:
         yield (
-            "  {network}, {gmacs:g} GMAC: {latency_ms:g} ms against "
+            "  {network}, {gmacs:g} GMAC: {latency_ms:g} ms, where the estimate is "
             "{estimate_ms[0]:.1f} to {estimate_ms[1]:.1f}; from {source}"
         ).format(**timing)
     for check in report["checks"]:
         value, limit = (round(check[key], 1) for key in ("value", "limit"))
-        yield f"{check['name']}: {value:,} against {limit:,}, {'ok' if check['ok'] else 'over'}"
+        side = "within" if check["ok"] else "over"
+        yield f"{check['name']}: {value:,}, {side} the limit of {limit:,}"
     if report["verdict"]:
         estimated = report["verdict"].startswith("estimated")
         note = " (this machine is not that board)" if estimated else ""

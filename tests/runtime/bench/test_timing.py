@@ -4,8 +4,9 @@ import pytest
 
 from edgesr.runtime.backends import STAGES
 from edgesr.runtime.backends.ort import OrtBackend
+from edgesr.runtime.bench import timing
 from edgesr.runtime.bench import trial as benchmark
-from edgesr.runtime.bench.timing import measure
+from edgesr.runtime.bench.budget import choose_budget
 from edgesr.runtime.bench.trial import summarise
 from edgesr.runtime.commands.bench import describe
 from edgesr.runtime.common.errors import EdgesrError
@@ -14,6 +15,10 @@ from tests.runtime.bundles import running_sum, tiny_casr, tiny_codec
 from tests.runtime.machines import NANO, ORIN
 
 SIZE = (8, 6)
+
+
+def measure(*arguments, target=None, fps=None, max_params=None, **options):
+    return timing.measure(*arguments, budget=choose_budget(target, fps, max_params), **options)
 
 
 @pytest.fixture
@@ -110,18 +115,19 @@ def test_a_measured_failure_names_the_largest_frame_that_would_fit(clock, tmp_pa
 
 @pytest.mark.parametrize(("flow_ms", "verdict"), [(9, "estimated-pass"), (11, "estimated-fail")])
 def test_optical_flow_is_a_stage_of_the_frame(clock, tmp_path, monkeypatch, flow_ms, verdict):
-    def slow_flow(*guides, estimate=benchmark.estimate_flow):
+    def slow_flow(*frames, estimate=benchmark.find_motion):
         clock.now += flow_ms / 1000
-        flows.append(estimate(*guides))
+        flows.append(estimate(*frames))
         return flows[-1]
 
     flows, bundle = [], running_sum(tmp_path, offset="flow")
-    monkeypatch.setattr(benchmark, "estimate_flow", slow_flow)
+    monkeypatch.setattr(benchmark, "find_motion", slow_flow)
     graphs = {"model": bundle.graphs["model"]._replace(macs=1, traffic_bytes=1)}
     report = measure(bundle._replace(graphs=graphs), frames=2, target="jetson-nano")
     assert report["latency_ms"]["p50"] == pytest.approx(flow_ms + 1)
     assert report["graphs"]["model"]["flow_estimate_ms"] == pytest.approx(5 * flow_ms)
-    assert report["verdict"] == verdict and abs(flows[-1][0]).mean() == pytest.approx(2, abs=0.3)
+    assert report["verdict"] == verdict
+    assert abs(flows[-1].flow[0]).mean() == pytest.approx(2, abs=0.3)
     assert f"assumed to take 5 times as long: {5 * flow_ms} ms" in "".join(describe(report))
 
 

@@ -57,7 +57,10 @@ def test_a_missed_target_exits_non_zero_and_is_called_an_estimate(tmp_path):
     result = call(*options)
     assert result.exit_code == 1
     assert "estimated-fail" in result.stdout and "not measured: 63 to 143 ms" in result.stdout
-    assert "super_resolution_bsd500, 10.48 GMAC: 66.7 ms against 65.5 to 149.7" in result.stdout
+    assert (
+        "super_resolution_bsd500, 10.48 GMAC: 66.7 ms, where the estimate is 65.5 to 149.7"
+        in result.stdout
+    )
     assert call(*options, "--fps", 6).exit_code == 0
     assert call(*options, "--fps", 6, "--max-params", 35).exit_code == 1
 

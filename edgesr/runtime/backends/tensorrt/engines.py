@@ -216,7 +216,7 @@ def _build(graph: Graph, tools: Toolchain, asked: Dict[str, bool], reason: str) 
             f"{path} must be built ({reason}), but its folder is read-only. "
             "Run `build` as the folder's owner."
         )
-    log.info("Building %s (%s). On a Nano this takes minutes.", path, reason)
+    log.info("Building %s (%s). On a Nano this takes minutes.", path.name, reason)
     identity = _identity(graph, tools)
     wanted, agreement = _precision(graph, tools, asked), None
     if tools.gpu:
