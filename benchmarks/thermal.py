@@ -23,22 +23,22 @@ def main(folder: str, model: str = "casr-nano") -> None:
     scale = restorer.bundle.scale
     photos = [np.float32(read_bgr(path)[:384, :384, 1]) for path in find_pictures(Path(folder))]
 
-    def restore(small: np.ndarray) -> np.ndarray:
-        return restorer.restore(small.astype(np.uint16).repeat(3, 2))[..., :1] * 1.0
+    def restore(low_res: np.ndarray) -> np.ndarray:
+        return restorer.restore(low_res.astype(np.uint16).repeat(3, 2))[..., :1] * 1.0
 
     for name, (blur, noise) in SCENES.items():
         gains, flickers = [], []
         for photo in photos:
             soft = cv2.GaussianBlur(photo, (0, 0), blur) if blur else photo
-            truth = cv2.normalize(soft, None, 7400, 7900, cv2.NORM_MINMAX)[..., None]
-            small = resized(truth, 1 / scale)
-            small = np.rint(small + rng.normal(0, noise, small.shape))
-            ours, bicubic = restore(small), np.rint(resized(small, scale))
+            target = cv2.normalize(soft, None, 7400, 7900, cv2.NORM_MINMAX)[..., None]
+            low_res = resized(target, 1 / scale)
+            low_res = np.rint(low_res + rng.normal(0, noise, low_res.shape))
+            ours, bicubic = restore(low_res), np.rint(resized(low_res, scale))
             gains.append(
-                10 * np.log10(np.mean((bicubic - truth) ** 2) / np.mean((ours - truth) ** 2))
+                10 * np.log10(np.mean((bicubic - target) ** 2) / np.mean((ours - target) ** 2))
             )
-            small[:8, :8] = 30000  # a flame comes into view, far from the right half
-            flickers.append(abs((restore(small) - ours)[:, ours.shape[1] // 2 :].mean()))
+            low_res[:8, :8] = 30000  # a flame comes into view, far from the right half
+            flickers.append(abs((restore(low_res) - ours)[:, ours.shape[1] // 2 :].mean()))
         print(
             f"{name:20} over bicubic: mean {np.mean(gains):+.2f} dB, worst {min(gains):+.2f} dB; "
             f"shift of brightness by a flame: {max(flickers):.3f} counts at most"

@@ -16,20 +16,20 @@ def flat(level, side):
 
 
 def test_flicker_is_the_error_of_the_change_between_frames(tmp_path):
-    write_video(tmp_path / "truth.mkv", [flat(100 + 10 * n, 32) for n in range(4)])
+    write_video(tmp_path / "target.mkv", [flat(100 + 10 * n, 32) for n in range(4)])
     reports = []
     for name, errors in (("steady", [5, 5, 5, 5]), ("flickering", [5, -5, 5, -5])):
         write_video(
             tmp_path / f"{name}.mkv", [flat(100 + 10 * n + e, 16) for n, e in enumerate(errors)]
         )
-        reports.append(edgesr.evaluate(NEAREST, tmp_path / "truth.mkv", tmp_path / f"{name}.mkv"))
+        reports.append(edgesr.evaluate(NEAREST, tmp_path / "target.mkv", tmp_path / f"{name}.mkv"))
     assert [each["psnr_db"] for each in reports] == pytest.approx(
         [20 * np.log10(255**2 / 219 / 5)] * 2
     )
     assert [each["flicker"] for each in reports] == pytest.approx([0, 10 * 219 / 255], abs=1e-6)
     write_video(tmp_path / "short.mkv", [flat(0, 16)] * 3)
     with pytest.raises(EdgesrError, match="differ in length"):
-        edgesr.evaluate(NEAREST, tmp_path / "truth.mkv", tmp_path / "short.mkv")
+        edgesr.evaluate(NEAREST, tmp_path / "target.mkv", tmp_path / "short.mkv")
 
 
 def test_each_video_has_a_history_and_both_models_meet_the_same_new_damage(
@@ -53,7 +53,7 @@ def test_each_video_has_a_history_and_both_models_meet_the_same_new_damage(
 
 
 def test_16_bit_pictures_are_scored_at_full_depth(tmp_path):
-    for name, level, side in (("truth", 7500, 32), ("input", 7510, 16)):
+    for name, level, side in (("target", 7500, 32), ("input", 7510, 16)):
         cv2.imwrite(str(tmp_path / f"{name}.png"), np.full((side, side), level, np.uint16))
-    report = edgesr.evaluate(NEAREST, tmp_path / "truth.png", tmp_path / "input.png")
+    report = edgesr.evaluate(NEAREST, tmp_path / "target.png", tmp_path / "input.png")
     assert report["psnr_db"] == pytest.approx(20 * np.log10(65535 * 255 / 219 / 10), abs=0.01)

@@ -46,21 +46,21 @@ def restore_narrow(
     """`infer` restores uint16 BGR. It is told of `lost` by the caller."""
     bgr = bgr if lost is None else fill_hidden(bgr, 1 - lost)
     grey = (bgr == bgr[..., :1]).all()
-    small = (bgr[..., :1] if grey else bgr).astype(np.float32)
-    mean = _blur(small, SURROUNDINGS)
-    span = np.sqrt(_energy(small - mean, SURROUNDINGS) + 1) / CONTRAST
-    shown = np.clip(0.5 + (small - mean) / span, 0, 1)
+    low_res = (bgr[..., :1] if grey else bgr).astype(np.float32)
+    mean = _blur(low_res, SURROUNDINGS)
+    span = np.sqrt(_energy(low_res - mean, SURROUNDINGS) + 1) / CONTRAST
+    shown = np.clip(0.5 + (low_res - mean) / span, 0, 1)
     given = infer(np.broadcast_to(np.rint(shown * TOP), bgr.shape).astype(np.uint16, order="C"))
     given = (given.mean(2, np.float32, keepdims=True) if grey else given) / np.float32(TOP)
-    scale = given.shape[0] // small.shape[0]
+    scale = given.shape[0] // low_res.shape[0]
     if lost is not None:
         shown = np.where(lost[..., None], resized(given, 1 / scale), shown)
-        small = np.where(lost[..., None], mean + (shown - 0.5) * span, small)
-    plain = resized(small, scale)
+        low_res = np.where(lost[..., None], mean + (shown - 0.5) * span, low_res)
+    plain = resized(low_res, scale)
     detail = (given - resized(shown, scale)) * resized(span, scale)
     # Reduced again, the result should be the input. That keeps the model from shifting a value.
-    detail += resized(small - resized(plain + detail, 1 / scale), scale)
-    result = plain + detail * resized(_trust(small), scale)
+    detail += resized(low_res - resized(plain + detail, 1 / scale), scale)
+    result = plain + detail * resized(_trust(low_res), scale)
     return np.rint(result).clip(0, TOP).astype(np.uint16).repeat(3 if grey else 1, 2)
 
 
