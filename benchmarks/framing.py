@@ -135,7 +135,7 @@ ECHOES = {2: 0.45, 7: 0.25}
 CHANNELS: dict[str, Callable[[Air], Air]] = {
     "awgn": lambda air: air.noise(),
     "echoes": lambda air: air.clip().echoes(ECHOES).noise().tune(),
-    "twin": lambda air: air.echoes({16: 1}).noise().tune(IMAGE),
+    "two-path": lambda air: air.echoes({16: 1}).noise().tune(IMAGE),
     "dense": lambda air: air.rayleigh().noise().tune(IMAGE),
     "shaped": lambda air: air.shape().clip().echoes(ECHOES).noise().tune(IMAGE).match(),
     "zeroed": lambda air: air.noise().lose(deleted=False),

@@ -6,11 +6,11 @@ import numpy as np
 
 from .layout import LONGEST_ECHO, PILOT_POWER, PREAMBLE, Layout
 
-REACH = LONGEST_ECHO + 4
+RADIUS = LONGEST_ECHO + 4
 """Symbols on either side of the strongest path, with the tail of a path between two symbols."""
-LAGS = np.arange(-REACH, REACH + 1)
+LAGS = np.arange(-RADIUS, RADIUS + 1)
 
-_CLEAN = np.arange(REACH, PREAMBLE - REACH)  # places that only their own preamble reaches
+_CLEAN = np.arange(RADIUS, PREAMBLE - RADIUS)  # places that only their own preamble reaches
 _CERTAINTY = 12
 
 

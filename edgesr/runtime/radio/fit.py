@@ -65,9 +65,11 @@ class Observation:
         most, count = _SMOOTHING[-1], len(products)
         edge = np.zeros(most + 1)
         totals = [np.concatenate([edge, values, edge]).cumsum() for values in (products, weights)]
-        for reach in reversed(_SMOOTHING):
-            low, high = (slice(first, first + count) for first in (most - reach, most + reach + 1))
-            # Each sample is left out of its own estimate, or the shortest reach would always win.
+        for radius in reversed(_SMOOTHING):
+            low, high = (
+                slice(first, first + count) for first in (most - radius, most + radius + 1)
+            )
+            # Each sample is left out of its own estimate, or the least radius would always win.
             around = totals[0][high] - totals[0][low] - products
             gains = around * (1 / np.maximum(totals[1][high] - totals[1][low] - weights, 1))
             error = _mean_power((products - gains * weights)[pilot]) * len(errors)

@@ -38,9 +38,9 @@ class Anchor(NamedTuple):
 class _Grid:
     """Matches a template over delays (whole `parts` of a symbol) and carrier offsets."""
 
-    def __init__(self, length: int, reach: float, parts: int, span: float, step: float) -> None:
-        delays = np.arange(round(2 * reach * parts) + 1)
-        self._times = np.arange(delays[-1] + (length - 1) * parts + 1) / parts - reach
+    def __init__(self, length: int, radius: float, parts: int, span: float, step: float) -> None:
+        delays = np.arange(round(2 * radius * parts) + 1)
+        self._times = np.arange(delays[-1] + (length - 1) * parts + 1) / parts - radius
         self._rows = delays[:, None] + parts * np.arange(length)
         self._carriers = np.arange(-round(span / step), round(span / step) + 1) * step
         self._tones = phasor(-np.arange(length)[:, None] * self._carriers)
@@ -77,8 +77,8 @@ def find_candidates(samples: np.ndarray) -> Iterator[Tuple[int, bool]]:
         yield int(index) - SYNC_START, bool(closing[index] > opening[index])
 
 
-def nearby_peak(values: np.ndarray, reach: int) -> np.ndarray:
-    return cv2.dilate(values[None], np.ones((1, 2 * reach + 1), np.uint8))[0]
+def nearby_peak(values: np.ndarray, radius: int) -> np.ndarray:
+    return cv2.dilate(values[None], np.ones((1, 2 * radius + 1), np.uint8))[0]
 
 
 def read_preamble(wave: Waveform, time: float, closing: bool) -> Optional[Anchor]:

@@ -17,7 +17,7 @@ from .waveform import Waveform
 MOST_ERASED = 0.5
 """Of a frame that is still decoded."""
 
-_FIRST_REACH = 32768  # symbols from the anchor that the search for clock and carrier covers
+_FIRST_RADIUS = 32768  # symbols from the anchor that the search for clock and carrier covers
 _TONES = 1024
 _LEAST_EVIDENCE = 25  # for a frame without a preamble: chance reaches about 12 in the search
 _SWITCH = 7.0  # log-likelihood that it takes to believe that a loss began or ended
@@ -97,7 +97,7 @@ class _Near:
         self._wave, self._layout, self._level = wave, layout, anchor.level
         origin = layout.length - PREAMBLE if anchor.closing else 0
         self._distance = np.abs(layout.known - origin)
-        near = np.flatnonzero(self._distance < _FIRST_REACH)
+        near = np.flatnonzero(self._distance < _FIRST_RADIUS)
         # Timing is best known at the middle of the preamble.
         self._pivot, self._time = origin + PREAMBLE / 2, anchor.time + PREAMBLE / 2
         self._arms, self._sent = layout.known[near] - self._pivot, layout.values[near]
@@ -123,14 +123,14 @@ class _Near:
 
     def one_run(self, rate: float, carrier: float) -> Observation:
         """Fit outwards from the anchor, as though nothing were deleted."""
-        wave, reach = self._wave.tuned(self._wave.carrier + carrier), _FIRST_REACH
+        wave, radius = self._wave.tuned(self._wave.carrier + carrier), _FIRST_RADIUS
         offsets = np.array([self._time - rate * self._pivot])
         while True:
-            runs = np.where(self._distance < reach, 0, -1)
+            runs = np.where(self._distance < radius, 0, -1)
             seen = settle(self._layout, Fit(wave, rate, offsets, runs))
-            if reach >= self._layout.length:
+            if radius >= self._layout.length:
                 return seen
-            (wave, rate, offsets, _), reach = seen.fit, reach * 8
+            (wave, rate, offsets, _), radius = seen.fit, radius * 8
 
 
 def _best_tone(heard: np.ndarray, arms: np.ndarray, sent: np.ndarray) -> Tuple[int, float, float]:
