@@ -1,7 +1,7 @@
 BIN := .venv/bin
 DEMO := runs/demo
 
-.PHONY: setup demo test benchmarks
+.PHONY: setup demo test lint pytest benchmarks
 
 setup: .venv/filled
 	$(BIN)/python deploy/fetch.py wheels
@@ -17,13 +17,17 @@ demo: setup
 	$(BIN)/edgesr pipeline --out $(DEMO) --force
 	$(BIN)/edgesr export cbjscc-nano --size 768x512 --out $(DEMO)/codec-bundle --trt --force
 
-test: setup
-	$(BIN)/python deploy/fetch.py python36
+test: lint pytest
+
+lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	PATH="$(CURDIR)/$(BIN):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -rs
+
+pytest: setup
+	$(BIN)/python deploy/fetch.py python36
+	PATH="$(CURDIR)/$(BIN):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -rsfE
 
 benchmarks: setup
 	$(BIN)/python -m benchmarks.speed --write docs/results.md
