@@ -1,11 +1,13 @@
 """How memory and time grow with the input, and how long training waits for data."""
 
+import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import cv2
 
+from benchmarks.link import free_udp_port
 from benchmarks.tools import Row, Size, command, frames, in_turns, peak_mb, report_of, write_video
 from edgesr.evaluation.samples import TRAINING, sample_photos
 
@@ -26,16 +28,48 @@ def _run(source: Path) -> tuple[object, ...]:
     return "run", "casr-nano", source, "--out", source.with_name(f"out-{source.name}")
 
 
+def _relay_peak_mb(folder: Path, count: int) -> float:
+    into, out = (f"udp://127.0.0.1:{free_udp_port()}" for _ in range(2))
+    clip = _video(folder, (96, 54), 100)
+    camera = [
+        "ffmpeg",
+        "-v",
+        "error",
+        "-nostdin",
+        "-readrate",
+        "10",
+        "-stream_loop",
+        "-1",
+        "-i",
+        clip,
+    ]
+    camera += ["-c:v", "libx264", "-g", "10", "-tune", "zerolatency", "-f", "rtp", "rtp" + into[3:]]
+    with subprocess.Popen(camera, stdout=subprocess.DEVNULL) as sender:
+        try:
+            return peak_mb("run", "casr-video", into, "--out", out, "--frames", count)
+        finally:
+            sender.kill()
+
+
+def flat_memory(folder: Path) -> Iterator[Row]:
+    ways = {
+        "file to file": lambda count: peak_mb(*_run(_video(folder, (96, 54), count))),
+        "UDP to UDP, `casr-video`": partial(_relay_peak_mb, folder),
+    }
+    for name, measure in ways.items():
+        short, long = measure(500), measure(10_000)
+        yield Row(
+            f"Memory after 500 and 10,000 frames, 96x54, {name}",
+            f"{short:.0f} and {long:.0f} MB",
+            "flat",
+            long < 1.05 * short,
+        )
+
+
 def memory(folder: Path) -> Iterator[Row]:
     usual = peak_mb(*_run(_video(folder, (320, 180), 100)))
     yield Row("Memory of `run`, 320x180 video", f"{usual:.0f} MB", "300 MB", usual < 300)
-    short, long = (peak_mb(*_run(_video(folder, (96, 54), count))) for count in (500, 10_000))
-    yield Row(
-        "Memory after 500 and 10,000 frames, 96x54",
-        f"{short:.0f} and {long:.0f} MB",
-        "flat",
-        long < 1.05 * short,
-    )
+    yield from flat_memory(folder)
     large = peak_mb(*_run(_pictures(folder, (3840, 2160), 1)))
     yield Row("Memory of `run`, one 3840x2160 picture", f"{large:.0f} MB", "1500 MB", large < 1500)
 

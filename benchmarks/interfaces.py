@@ -9,7 +9,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 from statistics import median
+from threading import Event
 from urllib.request import ProxyHandler, Request, build_opener
 
 import av
@@ -32,9 +34,14 @@ from benchmarks.tools import (
 )
 from edgesr.export.locate import locate
 from edgesr.runtime.media.coding import CLOCK_HZ, LINK_PRESET, x264_for_link
-from edgesr.runtime.media.frames import Pacer
+from edgesr.runtime.media.frames import Frame, Pacer, Sink, Source
+from edgesr.runtime.media.intake import Intake
+from edgesr.runtime.media.locations import parse_source
+from edgesr.runtime.media.picture_link import LinkSink, LinkSource
 from edgesr.runtime.media.udp import rtp
 from edgesr.runtime.media.udp.nal import split_h264
+from edgesr.runtime.streaming.loop import run_loop
+from edgesr.runtime.streaming.restoring import preparing, restoring
 
 ROUNDS, CLIENTS = 3, 4
 LINK_FPS, LINK_BITRATE = 2, 80_000
@@ -94,6 +101,60 @@ def run_video(folder: Path, size: Size, count: int) -> Row:
     return _overhead("`run` on a video, {}x{}".format(*size), pairs, count)
 
 
+def against_bench(folder: Path, size: Size, count: int) -> Iterator[Row]:
+    """On one thread, as `bench` leaves out video coding, which `run` does on another core."""
+    video, restorer = write_video(folder / "in.mp4", frames(size, count)), edgesr.load(threads=1)
+    job = "run", "casr-nano", video, "--out", folder / "out.mp4", "--threads", 1
+    (frame,), ran, called = frames(size, 1), [], []
+    for _ in range(ROUNDS):
+        through_run = report_of(*job)["seconds"]
+        fixed = count * edgesr.bench("casr-nano", size, count, threads=1)["latency_ms"]["p50"] / 1e3
+        (through_api,) = in_turns([lambda: restorer.restore(frame)], count)
+        ran.append((through_run, fixed))
+        called.append((count * through_api, fixed))
+    for name, pairs in {"`run`": ran, "Python API": called}.items():
+        what = "{} against `bench`'s fixed-size graph, {}x{}".format(name, *size)
+        yield _overhead(what, pairs, count, 0.05)
+
+
+class _Arrivals(Sink):
+    def __init__(self) -> None:
+        self.times: SimpleQueue[float] = SimpleQueue()
+
+    def write(self, frame: Frame) -> None:
+        self.times.put(time.perf_counter())
+
+
+def link_delay(model: str, size: Size, count: int) -> Row:
+    """From a frame entering our sender to its restored copy leaving our receiver's loop."""
+    restorer, pairs = edgesr.load(model), []
+    coder, decoder = _coder(size), av.CodecContext.create("h264", "r")
+    decoder.thread_count, restore = 1, restorer.stream()
+    where, camera = parse_source(f"udp://127.0.0.1:{free_udp_port()}"), Source()
+    camera.live, camera.fps, arrivals, stop = True, LINK_FPS, _Arrivals(), Event()
+    with (
+        LinkSource(where, Intake()) as receiver,
+        LinkSink(where, camera, LINK_BITRATE) as sender,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        work, prepare = restoring(restorer), preparing(restorer)
+        pool.submit(run_loop, receiver, work, arrivals, stop, prepare=prepare)
+        try:
+            for index, frame in enumerate(frames(size, count)):
+                started = time.perf_counter()
+                sender.write(Frame(frame, "", 0, time=index / LINK_FPS))
+                through = arrivals.times.get(timeout=60) - started
+                started = time.perf_counter()
+                (packet,) = coder.encode(av.VideoFrame.from_ndarray(frame, format="bgr24"))
+                restore(decoder.decode(packet)[0].to_ndarray(format="bgr24"))
+                pairs.append((through, time.perf_counter() - started))
+        finally:
+            stop.set()
+    return _overhead(
+        "Delay from sender to restored frame, `{}`, {}x{}".format(model, *size), pairs, 1
+    )
+
+
 def _coder(size: Size) -> av.VideoCodecContext:
     """The link's encoder, with nothing around it."""
     coder = av.CodecContext.create("libx264", "w")
@@ -135,8 +196,8 @@ def run_udp(size: Size, count: int, threads: int | None = None) -> Row:
                         pass
                     through = time.perf_counter() - started
                     turns.wait()
-                    started, (small,) = time.perf_counter(), decoder.decode(av.Packet(frame))
-                    large = restorer.restore(small.to_ndarray(format="bgr24"))
+                    started, (low_res,) = time.perf_counter(), decoder.decode(av.Packet(frame))
+                    large = restorer.restore(low_res.to_ndarray(format="bgr24"))
                     coder.encode(av.VideoFrame.from_ndarray(large, format="bgr24"))
                     pairs.append((through, time.perf_counter() - started))
             finally:
@@ -226,7 +287,9 @@ def start_up(folder: Path) -> Iterator[Row]:
 def overheads(folder: Path) -> Iterator[Row]:
     yield from (api(size) for size in [(320, 180), (853, 480)])
     yield from (run_video(folder, *case) for case in [((320, 180), 120), ((640, 360), 30)])
+    yield from against_bench(folder, (320, 180), 600)
     yield run_udp((320, 180), 40)
+    yield link_delay("casr-x2", (640, 360), 100)
     yield from (serve(*case) for case in [((320, 180), 40), ((640, 360), 12)])
     for case in [((320, 180), 200), ((768, 512), 40)]:
         yield from (radio(folder, *case, split) for split in (False, True))

@@ -75,7 +75,7 @@ class Clip:
             file.write(b"YUV4MPEG2 W%d H%d F%d:1 C420mpeg2\n" % (*self.size, FPS))
             file.writelines(b"FRAME\n" + planes[n % len(planes)].tobytes() for n in range(FRAMES))
         self.scores: dict[tuple, float] = {}
-        self.truth = [luma(bgr) for n, bgr in enumerate(read_frames(self.path)) if n in SCORED]
+        self.targets = [luma(bgr) for n, bgr in enumerate(read_frames(self.path)) if n in SCORED]
 
 
 def sent(model: str, bitrate: int, clip: Clip, size: Size | None) -> list[bytes]:
@@ -142,12 +142,12 @@ def _restorer(model: str) -> Callable[[np.ndarray], np.ndarray]:
 def score(clip: Clip, frames: list[np.ndarray], model: str | None) -> float:
     """Luma PSNR, after the model or else bicubic enlargement."""
     scores = []
-    for frame, (index, truth) in zip(frames, enumerate(clip.truth), strict=True):
+    for frame, (index, target) in zip(frames, enumerate(clip.targets), strict=True):
         key = model, index, zlib.crc32(frame)
         if key not in clip.scores:  # many frames escape damage
             large = _restorer(model)(frame) if model else frame
             large = cv2.resize(large, clip.size, interpolation=cv2.INTER_CUBIC)
-            clip.scores[key] = psnr_db(luma(large), truth)
+            clip.scores[key] = psnr_db(luma(large), target)
         scores.append(clip.scores[key])
     return fmean(scores)
 

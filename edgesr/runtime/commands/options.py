@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MODEL = typer.Argument(
     ...,
     metavar="MODEL",
-    help="A bundle folder or .onnx file; on a workstation also a name or .safetensors file.",
+    help="A bundle folder or .onnx file; on a workstation also a name, .safetensors or .pth file.",
 )
 BACKEND = typer.Option(
     "auto", "--backend", help="auto, tensorrt, cuda or cpu. The last two are ONNX Runtime."

@@ -55,7 +55,8 @@ def serve(
         restorer = stack.enter_context(Restorer(bundle, backend, threads))
         tally = None
         if source is not None:
-            live = open_as_live(parse_source(source), box, live_size(bundle), lost, hardware_decode)
+            options = box, live_size(bundle), lost, hardware_decode, restorer.takes_mask
+            live = open_as_live(parse_source(source), *options)
             tally = Tally(stack.enter_context(live))
         service = Service(restorer, tally, token, queue, lost)
         stop = stack.enter_context(stop_on_signals())

@@ -60,8 +60,8 @@ class Restorer(Closing):
         self.bundle = bundle
         self._backend = open_backend(bundle, "model", backend, threads)
         self.description = self._backend.description
-        self._inputs = {port.name for port in self._backend.graph.inputs}
-        self.takes_flow = "flow" in self._inputs
+        inputs = {port.name for port in self._backend.graph.inputs}
+        self.takes_mask, self.takes_flow = "lost" in inputs, "flow" in inputs
         self._planner = TilePlanner(bundle, WHOLE_PIXELS, DYNAMIC_TILE, self._margin, NOTICE)
         self._queue, self._busy = threading.Lock(), threading.Lock()
 
@@ -96,7 +96,7 @@ class Restorer(Closing):
             self.forget(history)
             history.size = size
             history = None if narrow else history
-        maps = {"lost": lost} if lost is not None and "lost" in self._inputs else {}
+        maps = {"lost": lost} if lost is not None and self.takes_mask else {}
         flow = history.follow(bgr, lost, motion) if history and self.takes_flow else None
 
         def infer(row: Span, column: Span) -> np.ndarray:

@@ -18,7 +18,8 @@ HINT_FRAMES = 25
 class Intake:
     """Scales down to fit `box`. `lost` is the value of --lost.
 
-    What is larger than the box becomes at least `reduce_by` times smaller.
+    What is larger than the box becomes at least `reduce_by` times smaller. `hints` is for
+    commands and models that can act on --lost.
     """
 
     def __init__(

@@ -84,16 +84,17 @@ def open_source(
     lost: Optional[str] = None,
     hardware: bool = False,
     reduce_by: int = 1,
+    hints: bool = False,
 ) -> Source:
     """Open a source. The result is a context manager.
 
     Frames are scaled down to fit `size`. Without it files keep their size, and a live source is
-    fitted to `live_size` or else to the default size. `hardware` asks for a Jetson's decoder, and
-    `reduce_by` is the `Intake`'s.
+    fitted to `live_size` or else to the default size. `hardware` asks for a Jetson's decoder.
+    `reduce_by` and `hints` are the `Intake`'s.
     """
     kind, text, name = where
     live_box = size or live_size or DEFAULT_SIZE
-    whole, live = Intake(size, lost, reduce_by), Intake(live_box, lost, reduce_by)
+    whole, live = (Intake(box, lost, reduce_by, hints) for box in (size, live_box))
     if hardware and kind is not Kind.UDP:
         raise EdgesrError(f"--hardware-decode is for udp:// sources, not {name}. Leave it out.")
     if kind is Kind.PATH:

@@ -26,21 +26,19 @@ def open_as_live(
     live_size: Optional[Size],
     lost: Optional[str] = None,
     hardware: bool = False,
+    hints: bool = False,
 ) -> Source:
     """Open any source as a live one. `size` is for video; pictures are restored whole."""
-    source = open_source(where, size, live_size, lost, hardware)
+    source = open_source(where, size, live_size, lost, hardware, hints=hints)
     if source.live:
         return source
     source.close()
     if isinstance(source, PictureSource):
         side = max(SLIDE_SIDE, *size or (0, 0))
-        intake = Intake((side, side), lost)
+        intake = Intake((side, side), lost, hints=hints)
         return Slideshow(source.name, lambda: PictureSource(where.path, intake))
-
-    def reopen() -> Source:
-        return open_source(where, lost=lost)
-
-    intake = Intake(size or live_size or DEFAULT_SIZE, lost)
+    reopen = partial(open_source, where)
+    intake = Intake(size or live_size or DEFAULT_SIZE, lost, hints=hints)
     return LiveSource(source.name, lambda: _repeat(reopen(), reopen), intake)
 
 

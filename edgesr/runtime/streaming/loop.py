@@ -16,6 +16,8 @@ from ..common.errors import EdgesrError
 from ..media.frames import BadFrame, Frame, Sink, SinkClosed, Source, Work
 
 log = logging.getLogger(__name__)
+# tqdm's own lock is for sharing a bar between processes, and starts another Python to watch it.
+tqdm.set_lock(threading.RLock())
 
 POLL_S = 0.05
 LARGE_BYTES = 64 * 2**20

@@ -28,11 +28,12 @@ def run(
     lost: Optional[str] = None,
     out_size: Optional[Size] = None,
     bitrate: Optional[int] = None,
-    hardware: bool = False,
+    hardware_decode: bool = False,
 ) -> Report:
     origin, destination = parse_source(source), parse_sink(out)
-    with Restorer(bundle, backend, threads) as restorer:  # noqa: SIM117
-        with open_source(origin, size, live_size(bundle), lost, hardware) as opened:
+    with Restorer(bundle, backend, threads) as restorer:
+        options = size, live_size(bundle), lost, hardware_decode
+        with open_source(origin, *options, hints=restorer.takes_mask) as opened:
             log.info("Running %s with %s.", bundle.name, restorer.description)
             prepare, work = preparing(restorer), resizing(restoring(restorer), out_size)
             report, _ = stream(

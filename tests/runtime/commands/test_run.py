@@ -331,3 +331,14 @@ def test_the_nanos_python_sends_receives_and_records_through_gstreamer(tmp_path,
         assert receiver.wait(support.DEADLINE_S) == 0, log.read_text()
     assert [frame.shape for frame in read_video(tmp_path / "a.mp4")[0]] == [(72, 128, 3)] * 5
     assert "Receiving h264" in log.read_text() and "Scaling" not in log.read_text()
+
+
+def test_only_a_command_and_model_that_take_lost_give_the_hint(tmp_path, model):
+    pixels = noise(64, 48)
+    pixels[16:24, 24:32] = 0
+    write_picture(tmp_path / "a.png", pixels)
+    without_mask = edgesr("run", model, tmp_path / "a.png", "--out", tmp_path / "b.png")
+    address = f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
+    sender = edgesr("send", model, tmp_path / "a.png", "--out", address)
+    assert without_mask.returncode == sender.returncode == 0
+    assert "--lost" not in without_mask.stderr + sender.stderr
