@@ -37,6 +37,7 @@ INIT = typer.Option(
     help="Start from these weights, or `none`. Default: shipped ones.",
 )
 RATIO = typer.Option(0.3, "--ratio", help="The share of each layer's channels to remove.")
+MAX_DROP = typer.Option(0.05, "--max-drop", help="The share of its PSNR that pruning may cost.")
 
 
 def _run(
@@ -87,6 +88,7 @@ def pipeline(
     fps: float | None = FPS,
     max_params: int | None = MAX_PARAMS,
     ratio: float = RATIO,
+    max_drop: float = MAX_DROP,
     steps: int | None = STEPS,
     minutes: float | None = MINUTES,
     seed: int = SEED,
@@ -99,7 +101,8 @@ def pipeline(
     from edgesr.pipeline.report import conclusions, stage_rows
 
     first = out, data, teacher, student, optional_size(size), ratio, steps, minutes, seed, device
-    report = edgesr.run_pipeline(*first, settings, force, model, init, target, fps, max_params)
+    limits = target, fps, max_params, max_drop
+    report = edgesr.run_pipeline(*first, settings, force, model, init, *limits)
     ends = [engine["summary"] for engine in report["export"]["engines"]]
     ends += verdict_lines(report["bench"] | {"published": []})  # `bench` shows those
     ends += [*conclusions(report), f"Report: {report['report']}"]
@@ -148,9 +151,7 @@ def prune(
         ..., metavar="MODEL", help="A name or a model file, edgesr's or anyone's."
     ),
     ratio: float = RATIO,
-    max_drop: float = typer.Option(
-        0.05, "--max-drop", help="The share of its PSNR that it may lose."
-    ),
+    max_drop: float = MAX_DROP,
     rounds: int | None = typer.Option(
         None, "--rounds", min=1, help="Default: one for each layer; for an imported model, 1."
     ),

@@ -18,7 +18,7 @@ from edgesr.opening import open_model
 from edgesr.pipeline.measure import measure_stages
 from edgesr.pipeline.report import render_report
 from edgesr.pruning.channels import plan_cuts
-from edgesr.pruning.schedule import DEFAULT_STEPS, prune
+from edgesr.pruning.schedule import DEFAULT_STEPS, MAX_DROP, check_max_drop, prune
 from edgesr.runtime.bench.budget import choose_budget
 from edgesr.runtime.bundle import RESTORATION
 from edgesr.runtime.common.errors import EdgesrError
@@ -58,6 +58,7 @@ def run_pipeline(
     target: str | None = None,
     fps: float | None = None,
     max_params: int | None = None,
+    max_drop: float = MAX_DROP,
 ) -> dict[str, Any]:
     """Leave the models, the bundle and report.html in `out`. The length covers all training.
 
@@ -81,6 +82,7 @@ def run_pipeline(
     origin = open_model(teacher) if distills else first
     task_of(network).check_teacher(task_of(origin.network))
     plan_cuts(network, ratio)
+    check_max_drop(max_drop)
     check_export_size(size, network.scale)
     if not distills:
         trace(network, size)
@@ -118,9 +120,9 @@ def run_pipeline(
         if "prune" not in journal.finished or not pruned.exists():
             if distills:
                 share = 1 - DISTILL_SHARE
-                prune(distilled, run(pruned, share), ratio, rounds=ROUNDS, teacher=teacher)
+                prune(distilled, run(pruned, share), ratio, max_drop, ROUNDS, teacher)
             else:
-                prune(source, run(pruned, 1), ratio)
+                prune(source, run(pruned, 1), ratio, max_drop)
             journal.save("prune")
     replaces = bundle in existing
     exported = export_model(pruned, bundle, size, trt=True, force=replaces, target=target)

@@ -28,6 +28,7 @@ from edgesr.training.loop import Length, Trainer
 log = logging.getLogger(__name__)
 
 DEFAULT_STEPS = 2000
+MAX_DROP = 0.05
 REFIT_CROPS = 32
 EARLY_SHARE = 0.2
 """Of the fine-tuning, for all rounds but the last: later cuts undo much of what they learn."""
@@ -37,7 +38,7 @@ def prune(
     model: AnyModel,
     run: Run,
     ratio: float = 0.3,
-    max_drop: float = 0.05,
+    max_drop: float = MAX_DROP,
     rounds: int | None = None,
     teacher: AnyModel | None = None,
 ) -> Model:
@@ -46,8 +47,7 @@ def prune(
     Stops at the first round that leaves the validation PSNR more than `max_drop` (a share) below
     where it began, and keeps the round before. The last lineage entry tells what happened.
     """
-    if not 0 <= max_drop < 1:
-        raise EdgesrError(f"--max-drop is a share, such as 0.05 for 5%, not {max_drop}.")
+    check_max_drop(max_drop)
     length = run.length(DEFAULT_STEPS)
     start = open_model(model)
     output = run.output(start, model, teacher)
@@ -106,7 +106,7 @@ def prune(
         if not made:
             _discard(checkpoints)  # or a run with more steps would only resume this one
             raise EdgesrError(
-                f"{fall} Nothing was written. Give it more --steps or a lower --ratio."
+                f"{fall} Nothing was written. Train for longer, or give a lower --ratio."
             )
         log.warning("%s Keeping the model of round %d.", fall, failed["round"] - 1)
     entry = record("prune", runs, dataset, teacher_model)
@@ -123,6 +123,11 @@ def prune(
         save_model(pruned, output)
     _discard(checkpoints)
     return pruned
+
+
+def check_max_drop(max_drop: float) -> None:
+    if not 0 <= max_drop < 1:
+        raise EdgesrError(f"--max-drop is a share, such as 0.05 for 5%, not {max_drop}.")
 
 
 def _refitted(
@@ -163,7 +168,9 @@ def _discard(checkpoints: list[Path]) -> None:
 def _round_length(length: Length, last: bool, rounds: int) -> Length:
     if rounds == 1:
         return length
-    return length.share(1 - EARLY_SHARE if last else EARLY_SHARE / (rounds - 1))
+    early = length.share(EARLY_SHARE / (rounds - 1))
+    steps = length.steps and length.steps - (rounds - 1) * (early.steps or 0)
+    return Length(steps, length.share(1 - EARLY_SHARE).minutes) if last else early
 
 
 def _fine_tuning(recipe: Recipe, last: bool) -> Recipe:

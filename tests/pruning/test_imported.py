@@ -102,7 +102,9 @@ def test_a_graph_that_torch_cannot_run_is_exported_but_not_pruned(photos, tmp_pa
 def test_the_pipeline_takes_a_denoiser(cli, photos, tmp_path):
     path = to_onnx(plain(scale=1), tmp_path / "m.onnx")
     options = ["--data", photos, "--steps", 5, "--size", "32x24", "--max-params", 99, "--json"]
-    report = cli("pipeline", "--model", path, "--out", tmp_path / "run", *options).json
+    command = ["pipeline", "--model", path, "--out", tmp_path / "run", *options]
+    assert "--max-drop is a share" in cli(*command, "--max-drop", 5).message
+    report = cli(*command, "--max-drop", 0.2).json
     assert list(report["stages"]) == ["original", "pruned"]
     assert list(report["stages"]["pruned"]["psnr_db"]) == ["damaged"]
     assert report["bench"]["verdict"] == "fail"
