@@ -63,9 +63,10 @@ def check_against_torch(chain: Chain, frames: list[Frame]) -> tuple[float, dict[
                 f"{MAX_DISAGREEMENT} is allowed. Install the versions in requirements.txt."
             )
         disagreement, (data, *others) = max(disagreement, gap), feed
-        stored = {"input": feed[data], "output": outputs[0]}
-        stored |= {key: feed[key] for key in others if feed[key].any()}
-        references.setdefault(name, {key: x.astype(np.float16) for key, x in stored.items()})
+        if name not in references:
+            stored = {"input": feed[data], "output": outputs[0]}
+            stored |= {key: feed[key] for key in others if feed[key].any()}
+            references[name] = {key: x.astype(np.float16) for key, x in stored.items()}
         return outputs[0]
 
     for frame in frames:

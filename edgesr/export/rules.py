@@ -50,12 +50,13 @@ def broken_rules(model: onnx.ModelProto, tensorrt: str = OLDEST_TENSORRT) -> lis
     """One line for each thing that this version would refuse, or silently get wrong."""
     problems, is_oldest = [], tensorrt == OLDEST_TENSORRT
     opsets = {entry.domain: entry.version for entry in model.opset_import}
+    listed = ", ".join(f"{domain} {version}".strip() for domain, version in opsets.items())
     if is_oldest and (opsets != {"": OPSET} or model.ir_version != IR_VERSION):
         problems.append(
-            f"it has opsets {opsets} and IR {model.ir_version}, not {OPSET} and {IR_VERSION}"
+            f"it has opset {listed} and IR {model.ir_version}, not {OPSET} and {IR_VERSION}"
         )
     elif opsets.get("") not in NEWER_OPSETS:
-        problems.append(f"it has opsets {opsets}, not {NEWER_OPSETS[0]} to {NEWER_OPSETS[-1]}")
+        problems.append(f"it has opset {listed}, not {NEWER_OPSETS[0]} to {NEWER_OPSETS[-1]}")
     constants, shapes = {t.name: t for t in model.graph.initializer}, shapes_of(model)
     for node in model.graph.node:
         faults = list(_faults_in_8_2(node, constants)) if is_oldest else []

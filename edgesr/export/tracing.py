@@ -31,8 +31,8 @@ def trace(network: Network, size: Size | None = None) -> dict[str, OnnxGraph]:
     """`size` is the one that the graphs will be fixed at, if any."""
     if size and (only := only_size(network)) not in (None, tuple(size)):
         raise EdgesrError(
-            "This model takes only {}x{} pictures, so leave out --size {}x{}. Larger pictures are "
-            "tiled.".format(*only or (), *size)
+            "This model takes only {}x{} pictures, and larger ones are tiled. Leave out --size, or "
+            "import its original again for {}x{}.".format(*only or (), *size)
         )
     specs = task_of(network).graphs()
     if to_onnx := getattr(network, "to_onnx", None):  # it brings its own graph

@@ -22,7 +22,8 @@ def pruning_notes(entry: dict[str, Any], named: bool = True) -> Iterator[str]:
     for reason, names in entry["left"].items():
         more = f" and {len(names) - NAMED_LAYERS} more" if len(names) > NAMED_LAYERS else ""
         which = f": {', '.join(names[:NAMED_LAYERS])}{more}" if named else ""
-        yield f"Layers that stayed whole, since each {reason} ({len(names)}){which}."
+        count, each = ("One layer", "it") if len(names) == 1 else (f"{len(names)} layers", "each")
+        yield f"{count} stayed whole, since {each} {reason}{which}."
     if "share_on_added" in entry:
         yield (
             f"{entry['share_on_added']:.0%} of the removed channels were ones that had been added "

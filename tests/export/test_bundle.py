@@ -84,7 +84,7 @@ def test_without_tensorrt_the_bundle_is_kept_with_what_to_run(
 @pytest.mark.parametrize(
     ("model", "problem"),
     [
-        (graph("y = Relu(x)", opset=14), "opsets"),
+        (graph("y = Relu(x)", opset=14), "opset 14"),
         (graph("y = Reciprocal(x)"), "not a supported operator"),
         (graph("k = Identity(w) y = Conv(x, k)"), "not constants"),
         (graph('y = Resize<mode="cubic">(x, , s)', weights=", float[4] s = {1,1,1,1}"), "cubic"),
