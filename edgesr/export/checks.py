@@ -18,6 +18,8 @@ from edgesr.runtime.common.errors import EdgesrError
 MAX_DISAGREEMENT = 2e-3
 """Between ONNX Runtime and torch, in any one value: half a grey level."""
 MAX_FP16_COST_DB = 0.05
+INVISIBLE = 0.1 / 255
+"""An RMS error under this may cost more, when a small frame's own error chances to match it."""
 BEST_DB = 45.0
 MAX_FP32_SHARE = 0.5
 """Of the MACs. An engine with more than this in FP32 is hardly an FP16 one."""
@@ -116,8 +118,9 @@ def _check_half(chain: Chain, frames: list[Frame], pinned: dict[str, list[str]])
         return outputs[0]
 
     for frame in frames:
-        cost = cost_db(chain.result(frame, run), chain.result(frame, exact), frame.target, BEST_DB)
-        if not cost <= MAX_FP16_COST_DB:
+        half, full = chain.result(frame, run), chain.result(frame, exact)
+        cost = cost_db(half, full, frame.target, BEST_DB)
+        if not (cost <= MAX_FP16_COST_DB or np.square(half - full).mean() < INVISIBLE**2):
             raise EdgesrError(
                 f"FP16 costs {cost:.2f} dB on {frame.name}; {MAX_FP16_COST_DB} is allowed. "
                 + WAYS_OUT
