@@ -44,7 +44,7 @@ class CodecObjective(Objective):
     def prepare(
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
     ) -> Batch:
-        return Batch(pictures, pictures, pictures, channel=int(rng.integers(2**62)))
+        return Batch(pictures, pictures, channel=int(rng.integers(2**62)))
 
     def outputs(self, network: CodecNetwork, batch: Batch) -> tuple[Tensor, Tensor]:
         symbols, generator = (
@@ -118,7 +118,7 @@ class CodecTask(Task[CodecNetwork]):
         }
 
     def manifest_fields(self) -> dict[str, Any]:
-        return {"symbol_channels": self.network.symbol_channels, "pilot": self.network.pilot}
+        return {key: getattr(self.network, key) for key in ("symbol_channels", "pilot", "ordered")}
 
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
         return ({"picture": target} for target in targets)
