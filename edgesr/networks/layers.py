@@ -68,12 +68,15 @@ class Opaque(nn.Module):
 class WindowAttention(Opaque):
     """Multi-head attention of each position over the window around it, at linear cost.
 
-    Shifted slices stand in for unfold, which TensorRT lacks and which needs more memory.
+    One convolution that only copies stands in for unfold, which TensorRT lacks.
     """
+
+    places: Tensor
 
     def __init__(self, window: int) -> None:
         super().__init__()
-        self.window = window
+        places = torch.eye(window**2).view(-1, 1, window, window)
+        self.register_buffer("places", places, persistent=False)
 
     def forward(
         self, query: Tensor, keys: Tensor, values: Tensor, offsets: Tensor | None = None
@@ -82,25 +85,16 @@ class WindowAttention(Opaque):
 
         `offsets`, [1, depth of a head, window, window], is added to the key at each place.
         """
-        window, depth = self.window, int(query.shape[1]) // HEADS
+        depth, (height, width) = int(query.shape[1]) // HEADS, query.shape[2:]
 
-        def shifts(maps: Tensor, axis: int) -> list[Tensor]:
-            before = (slice(None),) * axis
-            return [maps[(*before, slice(i, i + 1 - window or None))] for i in range(window)]
+        def windows(maps: Tensor) -> Tensor:  # [batch * heads, depth, window^2, H * W]
+            planes = F.conv2d(maps.reshape(-1, 1, *maps.shape[2:]), self.places)
+            return planes.reshape(-1, depth, len(self.places), height * width)
 
-        def by_head(maps: Tensor) -> Tensor:
-            return maps.reshape(-1, depth, 1, maps.shape[2], maps.shape[3])
-
-        def rows(maps: Tensor) -> list[Tensor]:  # each [batch * heads, depth, window, H, W]
-            return shifts(torch.cat(shifts(by_head(maps), 4), 2), 3)
-
-        scaled, key_rows = by_head(query * depth**-0.5), rows(keys)
-        if offsets is not None:
-            key_rows = [row + offsets[:, :, i, :, None, None] for i, row in enumerate(key_rows)]
-        scores = torch.cat([(scaled * row).sum(1, keepdim=True) for row in key_rows], 2)
-        weights = scores.softmax(2).split(window, 2)
-        parts = [weight * row for weight, row in zip(weights, rows(values), strict=True)]
-        return sum(parts[1:], parts[0]).sum(2).reshape(query.shape)
+        keys = windows(keys) if offsets is None else windows(keys) + offsets.flatten(2)[..., None]
+        scaled = (query * depth**-0.5).reshape(-1, depth, 1, height * width)
+        weights = (scaled * keys).sum(1, keepdim=True).softmax(2)
+        return (weights * windows(values)).sum(2).reshape(query.shape)
 
 
 class Trunk(nn.Module):

@@ -141,13 +141,13 @@ def _refitted(
     """A copy of `cut`, refitted on training crops."""
     network, rng = copy.deepcopy(cut), np.random.default_rng(run.seed)
     count = -(-REFIT_CROPS // recipe.data.batch)
-    crops = torch.cat([dataset.crops(0, rng) for _ in range(count)]) / 255
+    crops = torch.cat([dataset.crops(0, rng) for _ in range(count)]).to(dataset.device) / 255
     data = recipe.data.model_copy(update={"batch": len(crops)})
     objective = run.objective(network, recipe.model_copy(update={"data": data}), None)
     batch = objective.to(dataset.device).prepare(
         crops, rng, Generator(run.seed, dataset.device), False
     )
-    refit(network, original, kept, objective, batch)
+    refit(network, original, kept, objective, objective.with_state(batch))
     return network
 
 

@@ -16,13 +16,13 @@ from edgesr.tasks.recipe import Recipe
 class Batch(NamedTuple):
     pictures: Tensor
     """The clean crops."""
-    target: Tensor
-    """The same, laid out like the network's output."""
     inputs: Tensor
     channel: Any
     """The channel's state, which a student and its teacher must both meet."""
-    past: tuple[Tensor, ...] = ()
-    """For video: the flow, and the state that the last frame left."""
+    flow: Tensor | None = None
+    """For video: the motion since the last frame."""
+    state: Tensor | None = None
+    """For video: what the last frame left."""
 
 
 class Objective(nn.Module):
@@ -41,7 +41,16 @@ class Objective(nn.Module):
     def prepare(
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
     ) -> Batch:
+        """May run in a worker process, on a copy of this objective."""
         raise NotImplementedError
+
+    def with_state(self, batch: Batch) -> Batch:
+        """Adds what depends on the steps before, which a worker cannot know."""
+        return batch
+
+    def target(self, batch: Batch) -> Tensor:
+        """The clean crops, laid out like the network's output."""
+        return batch.pictures
 
     def outputs(self, network: Any, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The output, and any features that distillation matches."""
@@ -54,7 +63,8 @@ class Objective(nn.Module):
         return 0.0
 
     def forward(self, batch: Batch, stage_two: bool, precision: torch.dtype) -> Tensor:
-        mixed = torch.autocast(batch.target.device.type, precision, precision != torch.float32)
+        target = self.target(batch)
+        mixed = torch.autocast(target.device.type, precision, precision != torch.float32)
         with mixed:
             output, features = self.outputs(self.network, batch)
             output = output.float()
@@ -62,11 +72,11 @@ class Objective(nn.Module):
                 with torch.no_grad():
                     from_teacher = self.outputs(self.teacher, batch)
         if self.teacher is not None:
-            return self._distillation(output, features, *from_teacher, batch.target)
+            return self._distillation(output, features, *from_teacher, target)
         if self.recipe.loss.pixel == "log-mse":
-            loss = self._pooled(squared_error(output, batch.target, self.recipe.loss.chroma))
+            loss = self._pooled(squared_error(output, target, self.recipe.loss.chroma))
         else:
-            loss = charbonnier(output, batch.target)
+            loss = charbonnier(output, target)
         return loss + self.extra_loss(output, batch, stage_two, mixed)
 
     def _distillation(

@@ -7,7 +7,6 @@ then the input and its mask with each pixel repeated to the target's size.
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from edgesr.channels.generator import Generator
 from edgesr.channels.picture import Damage
@@ -40,6 +39,5 @@ class PairObjective(RestorationObjective):
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
     ) -> Batch:
         pictures, inputs, lost = split_pairs(pictures, self.network.scale)
-        target = F.pixel_unshuffle(pictures, self.network.shuffle)
-        target, inputs = (x.contiguous(memory_format=torch.channels_last) for x in (target, inputs))
-        return Batch(pictures, target, inputs, Damage(torch.empty(0), torch.empty(0), 1 - lost))
+        inputs = inputs.contiguous(memory_format=torch.channels_last)
+        return Batch(pictures, inputs, Damage(torch.empty(0), torch.empty(0), 1 - lost))

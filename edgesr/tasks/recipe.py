@@ -30,6 +30,8 @@ class Data(Strict):
     memory_mb: int = Field(default=2048, ge=1)
     """Decoded photos held at once. A larger folder takes turns."""
     turn_steps: int = Field(default=500, ge=1)
+    workers: int = Field(default=0, ge=0, le=64)
+    """Processes that make batches ahead on the host, so that a GPU need not wait for them."""
 
 
 class Loss(Strict):

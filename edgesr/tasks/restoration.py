@@ -52,8 +52,11 @@ class RestorationObjective(Objective):
         with torch.set_grad_enabled(stage_two):
             damage = self.channel.draw(low_res, generator)
             inputs = damage.apply(low_res).contiguous(memory_format=torch.channels_last)
-        target = F.pixel_unshuffle(pictures, self.network.shuffle)
-        return Batch(pictures, target.contiguous(memory_format=torch.channels_last), inputs, damage)
+        return Batch(pictures, inputs, damage)
+
+    def target(self, batch: Batch) -> Tensor:
+        target = F.pixel_unshuffle(batch.pictures, self.network.shuffle)
+        return target.contiguous(memory_format=torch.channels_last)
 
     def draw_graphics(self, pictures: Tensor, rng: np.random.Generator) -> list[int]:
         """Draw over some of the pictures, in place, and tell which."""
@@ -115,6 +118,8 @@ class RestorationTask(Task[RestorationNetwork]):
         kind = NETWORKS[recipe.network.family]
         if recipe.picture_link.h264_share and FLOW in getattr(kind, "extra_inputs", ()):
             return "picture_link.h264_share is for networks without state"
+        if recipe.data.workers and recipe.picture_link.learnable:
+            return "data.workers is for a channel that does not learn"
         # torch's compiler fails on the gradient of edge padding, which a learning channel needs.
         if recipe.schedule.compile and recipe.picture_link.learnable:
             return "schedule.compile is for a channel that does not learn"

@@ -1,5 +1,6 @@
 """Restoration by a network that carries state from frame to frame. Gradients stop at each frame."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,6 +36,7 @@ class VideoObjective(RestorationObjective):
         super().__init__(network, recipe, teacher)
         self.scenes = Scenes(recipe.data.batch, recipe.data.crop, network.scale)
         self.channel.scenes = self.scenes  # where the checkpoint finds it
+        self._states: deque[Tensor] = deque(maxlen=max(recipe.data.workers, 1))
 
     def prepare(
         self, pictures: Tensor, rng: np.random.Generator, generator: Generator, stage_two: bool
@@ -53,12 +55,18 @@ class VideoObjective(RestorationObjective):
             before[index] = None if rng.random() < 0.5 else before[index]
         flow = torch.from_numpy(np.stack(list(map(estimate_flow, before, guides))))
         scenes.guides.copy_(torch.from_numpy(guides).flatten(1))
-        return batch._replace(past=(flow.to(frames.device), scenes.state.clone()))
+        return batch._replace(flow=flow.to(frames.device))
+
+    def with_state(self, batch: Batch) -> Batch:
+        """Workers take turns, each with scenes of its own, so their states take turns too."""
+        self._states.append(self.scenes.state.clone())
+        return batch._replace(state=self._states[0])
 
     def outputs(self, network: RestorationNetwork, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        if network is self.teacher or not batch.past:
+        if network is self.teacher or batch.flow is None:
             return super().outputs(network, batch)
-        output, embedding, state = network.step(batch.inputs, batch.channel.lost, *batch.past)
+        past = () if batch.state is None else (batch.flow, batch.state)
+        output, embedding, state = network.step(batch.inputs, batch.channel.lost, *past)
         self.scenes.state.copy_(state.detach().nan_to_num())
         return output, embedding
 

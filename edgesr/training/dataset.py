@@ -1,4 +1,4 @@
-"""A folder of photos of any size, served as batches of crops on the training device.
+"""A folder of photos of any size, served as batches of crops.
 
 What a step gets depends on the seed and the step alone, so a resumed run sees the same data.
 """
@@ -26,7 +26,7 @@ CELL = 32
 
 class Pool(NamedTuple):
     photos: list[Tensor]
-    """uint8 [3, H, W] RGB, on the device."""
+    """uint8 [3, H, W] RGB."""
     cells: np.ndarray
     """[n, 3]: photo, top and left of each square where a crop may start."""
     cumulative: np.ndarray
@@ -52,7 +52,7 @@ class PhotoDataset:
 
         def centres(paths: list[Path], side: int) -> list[Tensor]:
             crops = (_centre(split.read(path), side, self._grid) for path in paths)
-            return [self._tensor(crop_to_multiple(crop, scale)) for crop in crops]
+            return [_tensor(crop_to_multiple(crop, scale), device) for crop in crops]
 
         self.validation = centres(split.validation, HELD_OUT_SIDE)
         self.testing = centres(split.testing, HELD_OUT_SIDE) or centres(
@@ -63,8 +63,13 @@ class PhotoDataset:
         self._turns: dict[int, Future[Pool]] = {}
         self._whole: Pool | None = None
 
+    def load(self, step: int) -> int | None:
+        """Decode this step's photos, and give the first step that needs others, if any."""
+        turn = step // self.data.turn_steps
+        return None if self._pool(turn).complete else (turn + 1) * self.data.turn_steps
+
     def crops(self, step: int, rng: np.random.Generator) -> Tensor:
-        """uint8 [batch, 3, crop, crop] RGB."""
+        """uint8 [batch, 3, crop, crop] RGB, on the device unless `data.workers` is set."""
         pool, side = self._pool(step // self.data.turn_steps), self.data.crop
         cells = pool.cells[pool.cumulative.searchsorted(rng.random(self.data.batch))]
         crops = []
@@ -104,7 +109,7 @@ class PhotoDataset:
                 corners = np.indices(texture.shape).reshape(2, -1).T * CELL
                 cells.append(np.insert(corners, 0, len(photos), axis=1))
                 weights.append(texture.ravel() ** self.data.texture_bias)
-                photos.append(self._tensor(copy))
+                photos.append(_tensor(copy, "cpu" if self.data.workers else self.device))
         if not photos:
             raise EdgesrError(
                 f"{self.folder} has no readable training photo of {self.data.crop} px a side. "
@@ -137,8 +142,9 @@ class PhotoDataset:
             if min(photo.shape[:2]) * zoom >= self.data.crop
         ]
 
-    def _tensor(self, photo: np.ndarray) -> Tensor:
-        return torch.from_numpy(photo).permute(2, 0, 1).contiguous().to(self.device)
+
+def _tensor(photo: np.ndarray, device: torch.device | str) -> Tensor:
+    return torch.from_numpy(photo).permute(2, 0, 1).contiguous().to(device)
 
 
 def _centre(photo: np.ndarray, most: int, grid: int) -> np.ndarray:

@@ -6,23 +6,22 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from edgesr.channels.generator import Generator
 from edgesr.networks.registry import Network
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.tasks import task_of
-from edgesr.tasks.objective import Batch, Objective
-from edgesr.training.augment import augment
+from edgesr.tasks.objective import Objective
+from edgesr.training.batches import Batches
 from edgesr.training.checkpoint import Checkpoint, Progress
 from edgesr.training.compiling import compiled_if_sound
 from edgesr.training.dataset import PhotoDataset
@@ -66,11 +65,8 @@ class Trainer:
         stream: int = 0,
         judge: Callable[[Network], dict[str, float]] | None = None,
     ) -> None:
-        """Runs with another `stream` draw other batches from the same seed.
-
-        `judge` gives a network's scores in dB, in place of its task's validation.
-        """
-        self.stream, self.judge = stream, judge or self._task_scores
+        """`stream` is for `Batches`. `judge` gives scores in dB, in place of the task's own."""
+        self.batches, self.judge = Batches(objective, dataset, stream), judge or self._task_scores
         self.dataset, self.folder, self.recipe = dataset, folder, objective.recipe
         self.objective = objective.to(dataset.device)
         for part in filter(None, (objective.network, objective.teacher)):
@@ -93,7 +89,9 @@ class Trainer:
             self.scaler.load_state_dict(self.progress.scaler)
         self.loss: nn.Module = objective
         if self.recipe.schedule.compile:
-            self.loss = compiled_if_sound(objective, self._batch(False), self.precision)
+            batch = self.batches.get(self.progress.step, False)
+            self.batches.close()
+            self.loss = compiled_if_sound(objective, batch, self.precision)
         if dist.is_initialized():
             idle_at_first = self.recipe.picture_link.learnable  # the channel, in stage one
             self.loss = nn.parallel.DistributedDataParallel(
@@ -108,10 +106,11 @@ class Trainer:
         progress, schedule, first = self.progress, self.recipe.schedule, rank() == 0
         if progress.step:
             log.info("Resuming %s from step %d.", title, progress.step)
-        self.dataset.crops(progress.step, np.random.default_rng(0))  # loading is not training time
+        self.dataset.load(progress.step)  # loading is not training time
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
         saved, done = time.monotonic(), agreed(length.done(progress))
         with (
+            closing(self.batches),
             SummaryWriter(
                 str(self.folder), write_to_disk=first, purge_step=progress.step + 1
             ) as board,
@@ -151,18 +150,11 @@ class Trainer:
         self.network.load_state_dict(self.best.state_dict())
         return progress
 
-    def _batch(self, stage_two: bool) -> Batch:
-        step = self.progress.step
-        rng = np.random.default_rng([self.dataset.seed, self.stream, step, rank()])
-        generator = Generator(int(rng.integers(2**62)), self.dataset.device)
-        pictures = augment(self.dataset.crops(step, rng), self.recipe.data, rng, generator)
-        return self.objective.prepare(pictures, rng, generator, stage_two)
-
     def _step(self, done: float) -> Tensor:
         recipe, progress = self.recipe, self.progress
         started, cpu_started = time.perf_counter(), time.process_time()
         stage_two = done >= recipe.schedule.stage_two
-        batch = self._batch(stage_two)
+        batch = self.batches.get(progress.step, stage_two)
         progress.data_seconds += time.perf_counter() - started
 
         loss = self.loss(batch, stage_two, self.precision)

@@ -32,18 +32,24 @@ class Soap(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         """Weights of one shape are stacked and updated together, since a GPU waits on launches."""
         for group in self.param_groups:
+            due: list[dict[str, Tensor]] = []
             alike: dict[tuple[Any, ...], list[Tensor]] = {}
             for weight in group["params"]:
                 if weight.grad is not None:
                     age = int(self.state[weight].get("step", 0))
                     alike.setdefault((*weight.shape, age), []).append(weight)
             for weights in alike.values():
-                gradients = torch.stack([weight.grad for weight in weights])  # type: ignore[misc]
-                updates = self._update(_with_taps(gradients), tuple(weights))
+                gradients = _with_taps(torch.stack([weight.grad for weight in weights]))  # type: ignore[misc]
+                state = self._state(gradients, tuple(weights))
+                updates, step = self._update(gradients, state), int(state["step"][0])
+                if "basis0" in state and (step % self.REFRESH_STEPS == 0 or step in (1, 5, 15)):
+                    due.append(state)
                 if group["weight_decay"]:
                     torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-                parts = updates.reshape(gradients.shape).unbind()
+                parts = updates.reshape(-1, *weights[0].shape).unbind()
                 torch._foreach_add_(weights, parts, alpha=-group["lr"])
+            if due:
+                _refresh(due)
 
     def _state(self, gradients: Tensor, weights: tuple[Tensor, ...]) -> dict[str, Tensor]:
         """Stacked. Each weight's own state, which checkpoints store, is a view of this."""
@@ -62,8 +68,7 @@ class Soap(torch.optim.Optimizer):
             self._stacks[key] = stack
         return self._stacks[key]
 
-    def _update(self, gradients: Tensor, weights: tuple[Tensor, ...]) -> Tensor:
-        state = self._state(gradients, weights)
+    def _update(self, gradients: Tensor, state: dict[str, Tensor]) -> Tensor:
         axes = range(gradients.ndim - 1 if gradients.ndim > 2 else 0)
         step = int(state["step"].add_(1)[0])
         bases = [state[f"basis{axis}"] for axis in axes]
@@ -79,22 +84,34 @@ class Soap(torch.optim.Optimizer):
                 state[f"covariance{axis}"].baddbmm_(
                     rows, rows.mT, beta=self.COVARIANCE**self.SAMPLE_STEPS
                 )
-        if bases and (step % self.REFRESH_STEPS == 0 or step in (1, 5, 15)):
-            self._refresh(state, bases)
         return update
 
-    def _refresh(self, state: dict[str, Tensor], bases: list[Tensor]) -> None:
+
+def _refresh(states: list[dict[str, Tensor]]) -> None:
+    """New bases. They are found on the host, where small matrices need no wait for each."""
+    covariances = [x for state in states for name, x in state.items() if "covariance" in name]
+    sizes, flat = [x.numel() for x in covariances], torch.cat([x.flatten() for x in covariances])
+    solved = [
+        _eigenvectors(part.view_as(x)).flatten()
+        for part, x in zip(flat.cpu().split(sizes), covariances, strict=True)
+    ]
+    parts = iter(torch.cat(solved).to(flat.device).split(sizes))
+    for state in states:
         changes = []
-        for axis, basis in enumerate(bases):
-            covariance = state[f"covariance{axis}"].double()
-            diagonal = covariance.diagonal(dim1=1, dim2=2)
-            covariance /= diagonal.sum(1)[:, None, None] + 1e-30
-            diagonal += 1e-9
-            new = torch.linalg.eigh(covariance)[1].float()
+        for basis in (x for name, x in state.items() if "basis" in name):
+            new = next(parts).view_as(basis)
             changes.append(basis.mT @ new)
             basis.copy_(new)
         state["mean"].copy_(_rotate(state["mean"], changes))
         state["square"].copy_(_rotate(state["square"], [change.square() for change in changes]))
+
+
+def _eigenvectors(covariances: Tensor) -> Tensor:
+    covariances = covariances.double()
+    diagonal = covariances.diagonal(dim1=1, dim2=2)
+    covariances /= diagonal.sum(1)[:, None, None] + 1e-30
+    diagonal += 1e-9
+    return torch.linalg.eigh(covariances)[1].float()
 
 
 def _with_taps(stack: Tensor) -> Tensor:

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.cuda import EDGE_MODELS, in_fp16
 from edgesr.catalog import find_weights
-from edgesr.channels.config import PRESETS
-from edgesr.evaluation.damage import damage_picture, to_tensor
+from edgesr.evaluation.damage import to_tensor
 from edgesr.evaluation.samples import TESTING, sample_photos
 from edgesr.networks.model_file import load_model
 from edgesr.runtime.backends.tensorrt.backend import TrtBackend
 from edgesr.runtime.media.pictures import read_bgr
+from edgesr.tasks import task_of
 from tests.runtime.bundles import noise_picture, tiny_casr
 from tests.runtime.machines import gpu
 
@@ -70,16 +71,25 @@ def test_frames_cross_the_gpu_unchanged_from_another_thread(pycuda, tmp_path):
 
 
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu), "cpu"])
+@pytest.mark.parametrize("name", EDGE_MODELS)
 @torch.no_grad()
-def test_casr_nano_loses_under_0_05_db_in_torchs_fp16(device):
-    photo = read_bgr(sample_photos(TESTING)[0])[:192, 128:384]
-    low_res, target = (
-        to_tensor(damage_picture(photo, PRESETS["moderate"], 0, 4)[0]),
-        to_tensor(photo),
-    )
-    network = load_model(find_weights("casr-nano")).network
-    full, half = (
-        network(low_res),
-        network.to(device).half()(low_res.to(device).half()).float().cpu(),
-    )
-    assert 10 * ((half - target).square().mean() / (full - target).square().mean()).log10() < 0.05
+def test_an_edge_model_loses_under_0_05_db_in_torchs_fp16(name, device):
+    side = 384 if device == "cuda" else 64
+    target = to_tensor(read_bgr(sample_photos(TESTING)[0])[:side, 128 : 128 + side].copy())
+    full, half = (load_model(find_weights(name)).network for _ in range(2))
+    in_fp16(half.to(device))
+
+    def error(network, inputs, place):
+        task = task_of(network)
+        for graph in task.graphs().values():
+            output = graph.module(*(x.to(*place) for x in inputs))
+            output = (output[0] if isinstance(output, tuple) else output).float().cpu()
+            inputs = [task.channel(output)]
+        return (output.clamp(0, 1) - target).square().mean()
+
+    for named in task_of(full).check_inputs([target] * 3):
+        ratio = error(half, named.values(), (device, torch.half)) / error(
+            full, named.values(), ("cpu",)
+        )
+        assert ratio != 1
+        assert 10 * ratio.log10() < 0.05

@@ -1,4 +1,4 @@
-"""Starting a deeper CASR-Net from a trained one."""
+"""Starting a deeper or a shallower CASR-Net from a trained one."""
 
 import pytest
 import torch
@@ -27,16 +27,31 @@ def test_new_blocks_change_nothing_yet_learn(tiny_casr_recipe, plain_stages):
 @pytest.mark.parametrize(
     "change",
     [
-        "network.stages=[{width=32},{width=16,down=[40,40]}]",
         "network.stages=[{width=32,up=[24,32]},{width=16,down=[40]}]",
         "network.stages=[{width=32,up=[32]},{width=16,down=[40]},{width=16}]",
         "network.attention_window=5",
-        "network.plain_stages=1",
+        "network.second_kernel=1",
     ],
 )
 def test_any_other_change_is_refused(tiny_casr_recipe, change):
     network = build_network(load_recipe(tiny_casr_recipe).network)
     assert network.adapted(load_recipe(tiny_casr_recipe, [change]).network) is None
+
+
+@torch.no_grad()
+def test_parts_that_did_nothing_can_be_left_out_of_a_pruned_network(tiny_casr_recipe):
+    network = build_network(load_recipe(tiny_casr_recipe, [DEEPER]).network)
+    apply_cut(network, plan_cuts(network, 0.3)[0])
+    trunk = network.trunk
+    for block in (*trunk.down, *trunk.up, trunk.coarser.down[1]):
+        for layer in (block.excite, block.gamma, block.beta):
+            layer.weight.zero_()
+    for block in (trunk.down[0], trunk.up[1], trunk.coarser.down[1]):
+        block.second.weight.zero_()
+    lighter = network.adapted(load_recipe(tiny_casr_recipe, ["network.plain_stages=1"]).network)
+    assert count_params(lighter) < 0.8 * count_params(network)
+    picture = torch.rand(2, 3, 19, 26)
+    torch.testing.assert_close(lighter(picture), network(picture))
 
 
 def test_a_pruned_network_is_refused(tiny_casr_recipe):

@@ -5,28 +5,35 @@ from torch import nn
 from edgesr.networks.casr.blocks import PlainBlock
 from edgesr.networks.casr.config import CASRConfig
 from edgesr.networks.registry import Network
-from edgesr.networks.widths import build_network, widths_of
+from edgesr.networks.widths import build_network, unpruned_widths, widths_of
 
-WEIGHTLESS = ("views", "fill")
-LAYOUT = ("attention_window", "plain_stages", "second_kernel")
+LAYOUT = ("attention_window", "second_kernel")
+MEAN_ATTENTION = 0.5
 
 
 def adapted(network: Network, config: CASRConfig) -> Network | None:
     """The network of `config`, starting from these weights. None if they do not fit.
 
-    Pruned weights fit their own recipe. They also fit one that has their widths as they are now,
-    which may add blocks at the ends of its lists, add state, or change the scale and input stride.
-    What is new starts out changing nothing.
+    Pruned weights fit their own recipe. They also fit one that has their widths as they are now.
+    Either may leave out blocks at the ends of its lists, or make more stages plain. The second may
+    also add blocks there, add state, or change the scale and input stride. What is new starts out
+    changing nothing.
     """
-    own, known = network.config, widths_of(network)
-    weights = network.state_dict()
-    if own.model_copy(update={key: getattr(config, key) for key in WEIGHTLESS}) == config:
-        result = build_network(config, known)
-        result.load_state_dict(weights)
-        return result
-    if len(own.stages) != len(config.stages):
+    own, known, weights = network.config, widths_of(network), network.state_dict()
+    if len(own.stages) != len(config.stages) or own.plain_stages > config.plain_stages:
         return None
     result = build_network(config)
+    if (layers := widths_of(result)).items() <= unpruned_widths(network).items():
+        result = build_network(config, {name: known[name] for name in layers})
+    for name, block in network.trunk.named_modules(prefix="trunk"):  # type: ignore[union-attr]
+        if isinstance(block, PlainBlock) and f"{name}.squeeze" in known.keys() - layers.keys():
+            for part in ("weight", "bias"):
+                weights[f"{name}.second.{part}"] = MEAN_ATTENTION * weights[f"{name}.second.{part}"]
+    weights = {
+        name: tensor
+        for name, tensor in weights.items()
+        if not name.startswith("trunk.") or name.rpartition(".")[0] in layers
+    }
     if (own.scale, own.input_stride) != (config.scale, config.input_stride):
         if own.input_stride != 1:
             return None

@@ -71,6 +71,7 @@ class CASRVideo(CASRNet):
     fp32_scopes = (*CASRNet.fp32_scopes, "indices")
     extra_inputs: tuple[Port, ...] = (LOST, FLOW)
     to_luma: Tensor
+    to_grey: Tensor
 
     def __init__(self, config: VideoConfig) -> None:
         super().__init__(config)
@@ -82,6 +83,7 @@ class CASRVideo(CASRNet):
         self.warp = Warp(self.scale)
         to_luma = torch.kron(LUMA, torch.eye(planes))[:, :, None, None]
         self.register_buffer("to_luma", to_luma, persistent=False)
+        self.register_buffer("to_grey", LUMA.view(1, 3, 1, 1).clone(), persistent=False)
         self.recall = damped(conv(planes, width), gain=0.01)
         self.gates = damped(conv(config.tail_width or width, 2), bias=-3.0)
         # It starts by passing detail on, and learns to undo the warp's errors.
@@ -115,7 +117,7 @@ class CASRVideo(CASRNet):
             flow = torch.zeros_like(holes.picture)
             previous = flow[:, :1].repeat(1, 1, self.scale, self.scale)
         aligned, seen = self.warp(previous, flow), flow[:, 2:]
-        grey = F.conv2d(holes.picture, LUMA.to(flow).view(1, 3, 1, 1))
+        grey = F.conv2d(holes.picture, self.to_grey)
         features, embedding = self._features(holes, self.recall((aligned - grey) * (4 * seen)))
         subpixels = self._subpixels(holes, features)
         luma = F.conv2d(subpixels, self.to_luma)

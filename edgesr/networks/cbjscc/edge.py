@@ -109,8 +109,8 @@ class EdgeEncoder(nn.Module):
         gain, offset = self.corrector(self.stem(coefficients))
         symbols = self.emphasis(coefficients[:, : self.channels] * gain + offset)
         # One channel's mean is a pilot: it tells the decoder what PowerNorm divided by.
-        sizes = [self.pilot, 1, self.channels - self.pilot - 1]
-        before, pilot, *after = symbols.split([size for size in sizes if size], 1)
+        before, pilot = symbols[:, : self.pilot], symbols[:, self.pilot : self.pilot + 1]
+        after = [symbols[:, self.pilot + 1 :]] if self.pilot + 1 < self.channels else []
         pilot = pilot + (PILOT - pilot.mean((2, 3), keepdim=True))
         return self.power(torch.cat([before, pilot, *after], 1))
 
