@@ -76,4 +76,4 @@ def compare() -> Iterator[Row]:
 
 if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    print(markdown(list(compare())))
+    print(markdown([["What", "Measured"], *(row.cells()[:2] for row in compare())]))
