@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import cycle
+from operator import truediv
 from pathlib import Path
 
 import torch
@@ -124,6 +125,11 @@ def _shipped_models(folder: Path, peer: Path) -> Iterator[Row]:
             )
             continue
         edgesr.export_model(name, folder / f"{name}-int8", size, int8=True)
+        if name == "casr-video":
+            nano = _stream(locate("casr-nano", size), size)
+            ratio = truediv(*in_turns([_stream(fixed, size), nano], ROUNDS))
+            what = "`casr-video` with its flow, over `casr-nano`'s time"
+            yield Row(what, f"{ratio:.2f}x", "at most 1.3x", ratio <= 1.3)
         if free.task == CODEC:
             what = f"`{name}` in INT8 against FP32, {{}}"
             yield from _versus(what, str(folder / f"{name}-int8"), fixed.folder, size, None)

@@ -7,7 +7,6 @@ set14-x4.
 """
 
 import argparse
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -16,29 +15,16 @@ import numpy as np
 
 import edgesr
 from benchmarks.tools import markdown, publish
-from edgesr.catalog import find_weights
 from edgesr.channels.config import PRESETS, PictureLink, SymbolLink
 from edgesr.evaluation.damage import damage_picture, damage_samples
 from edgesr.evaluation.metrics import bicubic, luma, psnr_db
-from edgesr.networks.model_file import load_model, save_model
 from edgesr.runtime.media.pictures import find_pictures, read_bgr
 
 SNRS_DB = [-5.0, 1.0, 4.0, 7.0, 13.0, 19.0]
 
 
-def _one_view_teacher(folder: Path) -> Path:
-    teacher, path = load_model(find_weights("casr-teacher")), folder / "one-view.safetensors"
-    teacher.network.config = teacher.network.config.model_copy(update={"views": 1})
-    save_model(teacher, path)
-    return path
-
-
-def restoration(data: Path, folder: Path) -> list[list[str]]:
-    models = {
-        "`casr-teacher`": "casr-teacher",
-        "`casr-teacher` without mirror images": _one_view_teacher(folder),
-        "`casr-nano`": "casr-nano",
-    }
+def restoration(data: Path) -> list[list[str]]:
+    models = {f"`{name}`": name for name in ("casr-teacher", "casr-nano")}
     sets = {f"Kodak {name}": ("kodak", f"kodak-x4/{name}") for name in PRESETS}
     sets |= {"Set5": ("set5", "set5-x4"), "Set14": ("set14", "set14-x4")}
     scores = {
@@ -150,8 +136,7 @@ def main() -> None:
     parser.add_argument("--write", type=Path, help="the page whose tables to replace")
     options = parser.parse_args()
     photos = [read_bgr(path) for path in find_pictures(options.data / "kodak")]
-    with tempfile.TemporaryDirectory() as scratch:
-        publish(options.write, "restoration", markdown(restoration(options.data, Path(scratch))))
+    publish(options.write, "restoration", markdown(restoration(options.data)))
     publish(options.write, "robustness", markdown(robustness(photos)))
     publish(options.write, "codec", markdown(codec(options.data, photos)))
 

@@ -11,6 +11,8 @@ SPEEDS, SPEED_SHARES = (0, 1.5, 5, 20), (0.12, 0.4, 0.36, 0.12)
 """Typical motion in full-size pixels a frame: from a still to a fast pan."""
 LENGTHS, LENGTH_SHARES = (6, 12, 60), (0.45, 0.45, 0.1)
 """Mean frames of a scene. The long ones keep the state from drifting."""
+JUMP_SHARE = 0.04
+"""Frames in which the cut-out is suddenly elsewhere, as after dropped frames."""
 LINK_DRAWS = 12
 
 
@@ -36,7 +38,7 @@ class Scenes(nn.Module):
             "cutouts": torch.zeros(batch, 2),  # half axes of an ellipse, or 0
             "lengths": torch.ones(batch),
             "link": torch.zeros(batch, LINK_DRAWS),  # uniform draws that settle the link's quality
-            "guides": torch.zeros(batch, small * small, dtype=torch.uint8),
+            "guides": torch.zeros(batch, 2 * small * small, dtype=torch.uint8),  # with their masks
             "state": torch.zeros(batch, 1, side, side),
         }
         for name, tensor in buffers.items():
@@ -51,6 +53,8 @@ class Scenes(nn.Module):
             self._begin(index, rng)
         shake = torch.from_numpy(rng.normal(1, 0.3, self.speeds.shape)).to(self.speeds)
         self.poses += self.speeds * shake
+        jumps = rng.normal(0, 60, (len(crops), 2)) * (rng.random((len(crops), 1)) < JUMP_SHARE)
+        self.poses[:, 1, :2] += torch.from_numpy(jumps).to(self.poses)
         self.poses[..., 3].clamp_(-0.25, 0.1)
         parts = (each.cpu().numpy() for each in (self.photos, self.poses, self.cutouts))
         frames = torch.from_numpy(np.stack(list(map(_frame, *parts))))

@@ -13,7 +13,7 @@ from edgesr.channels.config import PRESETS
 from edgesr.channels.generator import Generator
 from edgesr.channels.reduce import reduce_bicubic
 from edgesr.networks.registry import RestorationNetwork
-from edgesr.runtime.inference.flow import estimate_flow, guide
+from edgesr.runtime.inference.flow import Motion, find_motion
 from edgesr.tasks.losses import squared_error
 from edgesr.tasks.objective import Batch, Objective
 from edgesr.tasks.recipe import Recipe
@@ -24,9 +24,9 @@ PAN_FRAMES, PAN = 5, (1, 3)
 """Validation and export's checks pan over a photo, by this many pixels down and across a frame."""
 
 
-def _guide(picture: Tensor, lost: Tensor) -> np.ndarray:
+def _motion(last: Motion | None, picture: Tensor, lost: Tensor) -> Motion:
     bgr = (picture.detach().flip(0) * 255).round().byte().permute(1, 2, 0).contiguous()
-    return guide(bgr.cpu().numpy(), lost[0].byte().cpu().numpy())
+    return find_motion(last, bgr.cpu().numpy(), lost[0].byte().cpu().numpy())
 
 
 class VideoObjective(RestorationObjective):
@@ -49,12 +49,13 @@ class VideoObjective(RestorationObjective):
         share = self.recipe.data.camera_share
         low_res = torch.cat([make_low_res(x[None], scale, share, next(cameras)) for x in frames])
         batch = self.sent(frames, low_res, SteadyLink(generator, scenes.link), stage_two)
-        guides = np.stack(list(map(_guide, batch.inputs, batch.channel.lost)))
-        before = list(scenes.guides.cpu().numpy().reshape(guides.shape))
+        stored = scenes.guides.cpu().numpy().reshape(-1, 2, *low_res.shape[2:])
+        before: list[Motion | None] = [Motion(x, mask, np.empty(0), None) for x, mask in stored]
         for index in began:  # the rest are cuts, which the flow has to notice
             before[index] = None if rng.random() < 0.5 else before[index]
-        flow = torch.from_numpy(np.stack(list(map(estimate_flow, before, guides))))
-        scenes.guides.copy_(torch.from_numpy(guides).flatten(1))
+        motions = list(map(_motion, before, batch.inputs, batch.channel.lost))
+        flow = torch.from_numpy(np.stack([motion.flow for motion in motions]))
+        scenes.guides.copy_(torch.from_numpy(np.array([each[:2] for each in motions])).flatten(1))
         return batch._replace(flow=flow.to(frames.device))
 
     def with_state(self, batch: Batch) -> Batch:
@@ -99,8 +100,8 @@ class VideoTask(RestorationTask):
             frame = F.pad(target, [across, 0, down, 0], "replicate")[:, :, :height, :width]
             low_res = reduce_bicubic(frame, self.network.scale).clamp(0, 1)
             picture, lost = damaged(low_res, preset, generator)
-            current = _guide(picture[0], lost[0])
-            flow, before = torch.from_numpy(estimate_flow(before, current))[None].to(frame), current
+            before = _motion(before, picture[0], lost[0])
+            flow = torch.from_numpy(before.flow)[None].to(frame)
             if back:
                 state = self.network(picture, lost, flow, state)[1]
         assert state is not None

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from edgesr.catalog import AnyModel, StrPath, find_weights, is_imported
+from edgesr.catalog import AnyModel, StrPath, find_weights, is_imported, shipped
 from edgesr.networks.model_file import Model, read_tensors, save_model
 from edgesr.networks.registry import Network, RestorationNetwork
 from edgesr.networks.widths import build_network
@@ -26,7 +26,7 @@ from edgesr.training.judging import Judge
 from edgesr.training.loop import Length, Trainer
 from edgesr.training.recipe import load_recipe, parse_recipe
 from edgesr.training.split import Inputs
-from edgesr.training.starting import RATE_SHARE, SCRATCH, Start, shipped_start
+from edgesr.training.starting import RATE_SHARE, SCRATCH, Start, shipped_models, shipped_start
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +89,14 @@ class Run:
 
 def stored_recipe(model: Model, settings: list[str]) -> Recipe:
     table = {**model.recipe, "network": model.network.config.model_dump()}
-    # Whether to compile is up to this machine, not to the one that trained the model.
-    return parse_recipe(table, f"of {model.name}", ["schedule.compile=false", *settings])
+    # A shipped model's last run was sized for a GPU, so its recipe file says how to go on.
+    if any(model.model_id == each.model_id for each in shipped_models()):
+        recipes = (load_recipe(name) for name in shipped(".toml"))
+        same = (each.model_dump() for each in recipes if each.network == model.network.config)
+        table = next(same, table)
+    # These are up to this machine, not to the one that trained the model.
+    local = ["schedule.compile=false", "data.workers=0"]
+    return parse_recipe(table, f"of {model.name}", [*local, *settings])
 
 
 def identify(recipe: Recipe, dataset: PhotoDataset, **models: Model | None) -> dict[str, Any]:
