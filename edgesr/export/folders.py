@@ -6,19 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from edgesr.runtime.bundle import MANIFEST
-from edgesr.runtime.bundle.schema import GRAPHS_OF_TASK
+from edgesr.runtime.bundle.schema import GRAPHS_OF_TASK, PRECISIONS
 from edgesr.runtime.common.errors import EdgesrError
 from edgesr.runtime.common.files import already_exists, exclusive, naming, state_of, taken
 
-ENDINGS = (
-    "onnx",
-    "fp16.onnx",
-    "int8.onnx",
-    "int8-cpu.onnx",
-    "reference.npz",
-    "engine",
-    "engine.json",
-)
+ENDINGS = [f"{form.lower()}.onnx" for form in PRECISIONS if form != "FP32"]
+ENDINGS += ["onnx", "reference.npz", "engine", "engine.json"]
 # Made from the model that is being replaced. Anything else in the folder is the user's.
 OUTDATED = [
     f"{graph}.{ending}"
