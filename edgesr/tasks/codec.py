@@ -21,7 +21,7 @@ CHECK_LINKS = [SymbolLink(snr_db=(snr, snr), loss=(0.01, 0.01)) for snr in (19, 
 """They erase symbols, so that an engine is also checked on how it finds exact zeros."""
 
 
-HALVING_DRAWS = 7
+HALVING_DRAWS = 5
 """Of so many training pictures, one each is sent at a half, a quarter and an eighth."""
 
 
