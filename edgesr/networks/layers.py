@@ -66,15 +66,13 @@ class Opaque(nn.Module):
 
 
 class WindowAttention(Opaque):
-    """Multi-head attention of each position over the window around it, at linear cost.
-
-    One convolution that only copies stands in for unfold, which TensorRT lacks.
-    """
+    """Multi-head attention of each position over the window around it, at linear cost."""
 
     places: Tensor
 
     def __init__(self, window: int) -> None:
         super().__init__()
+        self.window = window
         places = torch.eye(window**2).view(-1, 1, window, window)
         self.register_buffer("places", places, persistent=False)
 
@@ -88,13 +86,21 @@ class WindowAttention(Opaque):
         depth, (height, width) = int(query.shape[1]) // HEADS, query.shape[2:]
 
         def windows(maps: Tensor) -> Tensor:  # [batch * heads, depth, window^2, H * W]
-            planes = F.conv2d(maps.reshape(-1, 1, *maps.shape[2:]), self.places)
-            return planes.reshape(-1, depth, len(self.places), height * width)
+            planes = self._unfold(maps.reshape(-1, 1, *maps.shape[2:]))
+            return planes.reshape(-1, depth, self.window**2, height * width)
 
         keys = windows(keys) if offsets is None else windows(keys) + offsets.flatten(2)[..., None]
         scaled = (query * depth**-0.5).reshape(-1, depth, 1, height * width)
         weights = (scaled * keys).sum(1, keepdim=True).softmax(2)
         return (weights * windows(values)).sum(2).reshape(query.shape)
+
+    def _unfold(self, planes: Tensor) -> Tensor:
+        """TensorRT has no unfold. A convolution that copies is one launch, but costs window^4."""
+        if self.window == 3:
+            return F.conv2d(planes, self.places)
+        shifts = [slice(i, i + 1 - self.window or None) for i in range(self.window)]
+        planes = torch.cat([planes[:, :, :, shift] for shift in shifts], 1)
+        return torch.cat([planes[:, :, shift] for shift in shifts], 1)
 
 
 class Trunk(nn.Module):

@@ -31,18 +31,19 @@ def test_each_picture_has_unit_power_at_ratio_t_over_96(name, t):
     torch.testing.assert_close(symbols.abs().square().mean(1), torch.ones(2), atol=1e-3, rtol=0)
 
 
-def test_window_attention_equals_torchs_on_unfolded_windows():
-    query, keys, values = torch.randn(2, 8, 4, 5), torch.randn(2, 8, 8, 9), torch.randn(2, 8, 8, 9)
-    offsets = torch.randn(1, 2, 5, 5)
+@pytest.mark.parametrize("side", [3, 5])
+def test_window_attention_equals_torchs_on_unfolded_windows(side):
+    query, (keys, values) = torch.randn(2, 8, 4, 5), torch.randn(2, 2, 8, 3 + side, 4 + side)
+    offsets = torch.randn(1, 2, side, side)
 
     def windows(maps):  # [batch, head, position, key, depth]
-        return F.unfold(maps, 5).view(2, 4, 2, 25, 20).permute(0, 1, 4, 3, 2)
+        return F.unfold(maps, side).view(2, 4, 2, -1, 20).permute(0, 1, 4, 3, 2)
 
     asked = query.view(2, 4, 2, 1, 20).permute(0, 1, 4, 3, 2)
     expected = F.scaled_dot_product_attention(
-        asked, windows(keys) + offsets.view(2, 25).T, windows(values)
+        asked, windows(keys) + offsets.view(2, -1).T, windows(values)
     )
-    got = WindowAttention(5)(query, keys, values, offsets)
+    got = WindowAttention(side)(query, keys, values, offsets)
     torch.testing.assert_close(got, expected[:, :, :, 0].transpose(2, 3).reshape(2, 8, 4, 5))
 
 
