@@ -67,6 +67,8 @@ class SymbolLink(_Link):
     """Probability that a packet is erased."""
     lossless_share: Share = 0.0
     """Pictures that lose no packet."""
+    lower_ratio_share: Share = 0.5
+    """Pictures that an ordered codec trains on with only part of its symbols."""
 
 
 def _preset(k_db: float, snr_db: float, loss: float, block: Literal[8, 16]) -> PictureLink:

@@ -21,10 +21,6 @@ CHECK_LINKS = [SymbolLink(snr_db=(snr, snr), loss=(0.01, 0.01)) for snr in (19, 
 """They erase symbols, so that an engine is also checked on how it finds exact zeros."""
 
 
-HALVING_DRAWS = 5
-"""Of so many training pictures, one each is sent at a half, a quarter and an eighth."""
-
-
 def _heard(
     symbols: Tensor, link: SymbolLink, generator: Generator, halvings: Tensor | int = 0
 ) -> Tensor:
@@ -53,7 +49,9 @@ class CodecObjective(Objective):
         )
         halvings: Tensor | int = 0
         if self.network.ordered:
-            halvings = generator.per_sample(len(symbols), (4 - HALVING_DRAWS, 4)).floor().relu()
+            count, share = len(symbols), self.recipe.symbol_link.lower_ratio_share
+            lower = generator.per_sample(count) < share
+            halvings = lower * generator.per_sample(count, (1, 4)).floor()
         heard = _heard(symbols, self.recipe.symbol_link, generator, halvings)
         return network.decode(heard), symbols
 
