@@ -12,11 +12,11 @@ from edgesr.training.recipe import load_recipe
 DEEPER = "network.stages=[{width=32,down=[16],up=[32,24]},{width=16,down=[40,40]}]"
 
 
-@pytest.mark.parametrize("plain_stages", [0, 1])
+@pytest.mark.parametrize("plain_stages", [(0, 0), (1, 1), (1, 0)])
 def test_new_blocks_change_nothing_yet_learn(tiny_casr_recipe, plain_stages):
-    plain = f"network.plain_stages={plain_stages}"
-    network = build_network(load_recipe(tiny_casr_recipe, [plain]).network)
-    deeper = network.adapted(load_recipe(tiny_casr_recipe, [plain, DEEPER]).network)
+    before, after = (f"network.plain_stages={count}" for count in plain_stages)
+    network = build_network(load_recipe(tiny_casr_recipe, [before]).network)
+    deeper = network.adapted(load_recipe(tiny_casr_recipe, [after, DEEPER]).network)
     assert count_params(deeper) > count_params(network)
     picture = torch.rand(2, 3, 19, 26)
     torch.testing.assert_close(deeper(picture), network(picture))

@@ -2,13 +2,13 @@
 
 from torch import nn
 
-from edgesr.networks.casr.blocks import PlainBlock
 from edgesr.networks.casr.config import CASRConfig
 from edgesr.networks.registry import Network
 from edgesr.networks.widths import build_network, unpruned_widths, widths_of
 
 LAYOUT = ("attention_window", "second_kernel")
 MEAN_ATTENTION = 0.5
+ENDS_OF_BRANCHES = (".second", ".excite", ".gamma", ".beta")
 
 
 def adapted(network: Network, config: CASRConfig) -> Network | None:
@@ -16,19 +16,21 @@ def adapted(network: Network, config: CASRConfig) -> Network | None:
 
     Pruned weights fit their own recipe. They also fit one that has their widths as they are now.
     Either may leave out blocks at the ends of its lists, or make more stages plain. The second may
-    also add blocks there, add state, or change the scale and input stride. What is new starts out
-    changing nothing.
+    also add blocks there, attention or state, or change the scale and input stride. What is new
+    starts out changing nothing.
     """
     own, known, weights = network.config, widths_of(network), network.state_dict()
-    if len(own.stages) != len(config.stages) or own.plain_stages > config.plain_stages:
+    if len(own.stages) != len(config.stages):
         return None
     result = build_network(config)
     if (layers := widths_of(result)).items() <= unpruned_widths(network).items():
         result = build_network(config, {name: known[name] for name in layers})
-    for name, block in network.trunk.named_modules(prefix="trunk"):  # type: ignore[union-attr]
-        if isinstance(block, PlainBlock) and f"{name}.squeeze" in known.keys() - layers.keys():
-            for part in ("weight", "bias"):
-                weights[f"{name}.second.{part}"] = MEAN_ATTENTION * weights[f"{name}.second.{part}"]
+    for name in known.keys() & layers.keys():
+        # A block that gains or loses its channel attention keeps the size of its output.
+        excite = name.removesuffix("second") + "excite"
+        if change := (excite in known) - (excite in layers):
+            for key in (f"{name}.weight", f"{name}.bias"):
+                weights[key] = MEAN_ATTENTION**change * weights[key]
     weights = {
         name: tensor
         for name, tensor in weights.items()
@@ -47,9 +49,7 @@ def adapted(network: Network, config: CASRConfig) -> Network | None:
     ):
         return None
     result.load_state_dict(weights, strict=False)
-    for name, block in result.named_modules():
-        if isinstance(block, PlainBlock) and f"{name}.first" not in known:
-            for part, layer in block.named_children():
-                if part in ("second", "gamma", "beta"):  # their biases start at zero
-                    nn.init.zeros_(layer.get_parameter("weight"))
+    for name in layers.keys() - known.keys():
+        if name.endswith(ENDS_OF_BRANCHES):  # their biases start at zero
+            nn.init.zeros_(result.get_parameter(f"{name}.weight"))
     return result
