@@ -1,5 +1,7 @@
 """The edge models beside the plain stack, in torch's FP16 with CUDA graphs. This is not TensorRT.
 
+It has not run on a GPU.
+
 python -m benchmarks.cuda
 """
 

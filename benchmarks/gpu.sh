@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# All that needs an NVIDIA GPU: the shipped models' training, then checks and timings.
+# All that needs an NVIDIA GPU: the shipped models' training, then checks and timings. It has been
+# rehearsed on a CPU, under Python 3.12 and torch 2.11, and has not run on a GPU.
 #
 #   benchmarks/gpu.sh pack PHOTOS    for a machine with no network: fill runs/carry with folders
 #                                    that travel one at a time (wheels, photos/1, photos/2, ...)
@@ -56,20 +57,20 @@ fit() {
     mv "$folder/new/$1.safetensors" "$folder/"
 }
 
-# One small network leaves most of a GPU idle, so they share it.
+# One small network would leave most of a GPU idle, so they share it.
 train() {
     # glibc would map fresh pages for every batch, which takes a quarter of a worker's time.
     export OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=2000000000 MALLOC_TRIM_THRESHOLD_=4000000000
     rm -f "$folder/done"
     fit casr-x2 100 24 320 3 3e-3 train casr-x2 &
     fit casr-video 97 24 256 3 2.5e-3 train casr-video &
-    fit cbjscc-nano 100 24 352 1 2e-3 train cbjscc-nano &
+    fit cbjscc-nano 100 24 352 1 1.5e-3 train cbjscc-nano &
     fit casr-teacher 55 10 352 1 1.2e-3 train casr-teacher &
     local teacher=$!
     fit casr-nano 60 40 352 4 3e-3 train casr-nano || true
     wait $teacher || true
     fit casr-nano 35 40 352 4 1e-3 distill --teacher "$(latest casr-teacher)" --student casr-nano \
-        --beta 0 || true
+        --beta 0 --set distill.truth=1.5 || true
     wait
     touch "$folder/done"
 }

@@ -26,23 +26,24 @@ def photo():
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("casr-nano", None), ("casr-x2", (640, 360)), ("cbjscc-nano", None)]
+    ("name", "size"),
+    [("casr-nano", None), ("casr-video", None), ("casr-x2", (640, 360)), ("cbjscc-nano", None)],
 )
 def test_an_edge_model_keeps_the_budget_and_exports(name, size, tmp_path):
     report = edgesr.info(name, size)
     assert report["params"] <= 2.1e6
     for graph in report["graphs"].values():
-        assert graph["gmacs"] <= 3.0
+        assert graph["gmacs"] <= 3.0 or name == "casr-video"  # which is held to a time
         assert graph["nano_estimate_ms"][1] < 50
     assert edgesr.export_model(name, tmp_path / "bundle", (160, 90))["fp16_cost_db"] <= 0.05
 
 
 def test_casr_nano_is_the_pruned_student_of_the_shipped_teacher():
     teacher = load_model(find_weights("casr-teacher"))
-    in_its_training = {teacher.model_id, *(run.get("init") for run in teacher.lineage)}
-    distilled, pruned = load_model(find_weights("casr-nano")).lineage[:2]
-    assert distilled["command"] == "distill"
-    assert distilled["teacher"]["model_id"] in in_its_training
+    distilled, pruned, *_, last = load_model(find_weights("casr-nano")).lineage
+    assert distilled["command"] == last["command"] == "distill"
+    assert last["teacher"]["model_id"] == teacher.model_id
+    assert last["init"] != load_model(find_weights("casr-nano")).model_id
     assert pruned["command"] == "prune"
     assert pruned["validation_db"] >= pruned["before_db"] - 0.1
 
@@ -100,6 +101,16 @@ def test_casr_x2_beats_bicubic_on_clean_and_coded_frames(photo, crf, gain_db):
     assert psnr_db(restored, photo) > psnr_db(bicubic(low_res, 2), photo) + gain_db
 
 
+@pytest.mark.parametrize("preset", ["clean", "moderate"])
+def test_casr_video_gains_half_a_db_on_a_slow_pan(photo, preset):
+    frames, scores = [photo[n // 2 :][:192, 128 + n : 320 + n] for n in range(0, 30, 3)], []
+    for name in ("casr-nano", "casr-video"):
+        restore = edgesr.load(name).stream()
+        outputs = [restore(*damage_picture(x, PRESETS[preset], n, 4)) for n, x in enumerate(frames)]
+        scores.append(np.mean(list(map(psnr_db, outputs, frames))[-3:]))
+    assert scores[1] > scores[0] + 0.5
+
+
 @pytest.mark.parametrize("name", ["casr-nano", "casr-teacher"])
 def test_true_black_stays_black(photo, name):
     restore, low_res = edgesr.load(name).restore, cv2.resize(photo, (160, 90))
@@ -128,6 +139,19 @@ def test_cbjscc_nano_degrades_gracefully(photo):
     assert curve[0] > 21
     assert np.all((np.diff(curve) > 1) & (np.diff(curve) < 6))
     assert received_db(snr_db=7, loss=0.1) > curve[2] - 3
+
+
+def test_cbjscc_nano_puts_what_matters_first(photo):
+    codec = edgesr.load_codec()
+    earlier = edgesr.load_codec("cbjscc-nano-041d")
+    scores = []
+    for ratio in ("1/48", "1/24", "1/12", "1/6"):
+        heard = damage_samples(codec.encode(photo, ratio), SymbolLink(snr_db=10), 0)
+        scores.append(psnr_db(codec.decode(heard, (512, 512)), photo))
+    heard = damage_samples(earlier.encode(photo), SymbolLink(snr_db=10), 0)
+    assert scores[0] > 25
+    assert np.all((np.diff(scores) > 1.5) & (np.diff(scores) < 4.5))
+    assert scores[-1] > psnr_db(earlier.decode(heard, (512, 512)), photo) - 0.3
 
 
 def test_a_small_engine_in_tiles_sends_almost_as_well_as_the_whole_encoder(photo):
