@@ -66,6 +66,7 @@ def api(size: Size) -> Row:
         locate("casr-nano").graphs["model"].onnx, providers=["CPUExecutionProvider"]
     )
     feed = {"picture": cv2.dnn.blobFromImage(frame, 1 / 255, swapRB=True)}
+    feed["lost"] = np.zeros_like(feed["picture"][:, :1])
     count = max(2, 1_000_000 // frame[:, :, 0].size)
 
     def through_api() -> None:
