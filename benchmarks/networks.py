@@ -232,8 +232,14 @@ def _estimates(network: Network) -> list[str]:
         units = bisect.bisect(range(1, 128), budget_ms, key=slow_end)
         return f"{16 * units}x{9 * units}" if units else "none"
 
+    def cell(size: Size) -> str:
+        try:
+            return "{:.0f} to {:.0f}".format(*estimate(size))
+        except EdgesrError:
+            return "too large"
+
     return [
-        *("{:.0f} to {:.0f}".format(*estimate(size)) for size in NANO_SIZES),
+        *map(cell, NANO_SIZES),
         largest(50),
         largest(33),
         largest(33, "orin-nano"),
