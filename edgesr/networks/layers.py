@@ -83,10 +83,13 @@ class WindowAttention(Opaque):
 
         `offsets`, [1, depth of a head, window, window], is added to the key at each place.
         """
+        if self.window > 3:
+            return self._by_rows(query, keys, values, offsets)
         depth, (height, width) = int(query.shape[1]) // HEADS, query.shape[2:]
 
         def windows(maps: Tensor) -> Tensor:  # [batch * heads, depth, window^2, H * W]
-            planes = self._unfold(maps.reshape(-1, 1, *maps.shape[2:]))
+            # TensorRT has no unfold, and a convolution that only copies is one launch.
+            planes = F.conv2d(maps.reshape(-1, 1, *maps.shape[2:]), self.places)
             return planes.reshape(-1, depth, self.window**2, height * width)
 
         keys = windows(keys) if offsets is None else windows(keys) + offsets.flatten(2)[..., None]
@@ -94,13 +97,29 @@ class WindowAttention(Opaque):
         weights = (scaled * keys).sum(1, keepdim=True).softmax(2)
         return (weights * windows(values)).sum(2).reshape(query.shape)
 
-    def _unfold(self, planes: Tensor) -> Tensor:
-        """TensorRT has no unfold. A convolution that copies is one launch, but costs window^4."""
-        if self.window == 3:
-            return F.conv2d(planes, self.places)
-        shifts = [slice(i, i + 1 - self.window or None) for i in range(self.window)]
-        planes = torch.cat([planes[:, :, :, shift] for shift in shifts], 1)
-        return torch.cat([planes[:, :, shift] for shift in shifts], 1)
+    def _by_rows(
+        self, query: Tensor, keys: Tensor, values: Tensor, offsets: Tensor | None
+    ) -> Tensor:
+        """A row of the window at a time, since a wide one at once would take too much memory."""
+        window, depth = self.window, int(query.shape[1]) // HEADS
+
+        def shifts(maps: Tensor, axis: int) -> list[Tensor]:
+            before = (slice(None),) * axis
+            return [maps[(*before, slice(i, i + 1 - window or None))] for i in range(window)]
+
+        def by_head(maps: Tensor) -> Tensor:
+            return maps.reshape(-1, depth, 1, maps.shape[2], maps.shape[3])
+
+        def rows(maps: Tensor) -> list[Tensor]:  # each [batch * heads, depth, window, H, W]
+            return shifts(torch.cat(shifts(by_head(maps), 4), 2), 3)
+
+        scaled, key_rows = by_head(query * depth**-0.5), rows(keys)
+        if offsets is not None:
+            key_rows = [row + offsets[:, :, i, :, None, None] for i, row in enumerate(key_rows)]
+        scores = torch.cat([(scaled * row).sum(1, keepdim=True) for row in key_rows], 2)
+        weights = scores.softmax(2).split(window, 2)
+        parts = [weight * row for weight, row in zip(weights, rows(values), strict=True)]
+        return sum(parts[1:], parts[0]).sum(2).reshape(query.shape)
 
 
 class Trunk(nn.Module):
