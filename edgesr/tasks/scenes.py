@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from edgesr.channels.generator import Generator
 
-SPEEDS, SPEED_SHARES = (0, 1.5, 5, 20), (0.12, 0.4, 0.36, 0.12)
+SPEEDS, SPEED_SHARES = (0, 1.5, 5, 20), (0.18, 0.39, 0.33, 0.1)
 """Typical motion in full-size pixels a frame: from a still to a fast pan."""
 LENGTHS, LENGTH_SHARES = (6, 12, 60), (0.45, 0.45, 0.1)
 """Mean frames of a scene. The long ones keep the state from drifting."""

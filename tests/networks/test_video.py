@@ -43,6 +43,17 @@ def test_the_flow_finds_a_pan_through_lost_blocks_and_gives_up_at_a_cut():
     assert not estimate_flow(guide(before[:5]), guide(before[:5])).any()
 
 
+@pytest.mark.parametrize(("rows", "columns", "pan"), [(64, 64, 14), (180, 320, 70), (45, 75, 12)])
+def test_the_flow_follows_a_pan_of_a_fifth_of_the_frame(rows, columns, pan):
+    photo = cv2.imread(str(sample_photos(["astronaut.png"])[0]))
+    before, after = (guide(photo[60 + n // 3 :, 100 + n :][:rows, :columns]) for n in (0, pan))
+    assert np.median(estimate_flow(before, after), (1, 2)) == pytest.approx(
+        [pan, pan // 3, 1], abs=0.1
+    )
+    flat = np.full_like(before, 40)
+    assert not estimate_flow(flat, flat)[:2].any()
+
+
 def test_it_learns_and_resumes_in_mid_scene(
     tiny_casr_recipe, casr_file, photos, tmp_path, monkeypatch
 ):

@@ -11,6 +11,8 @@ LEAST_CORRELATION = 0.7
 """Frames that match less well once aligned are on two sides of a cut."""
 MISMATCH_LEVELS, MISMATCH_TIMES = 16, 2
 """A place may differ by this many levels, plus so many times the frame's mean, which noise sets."""
+PAN_SIZE, LEAST_PAN = (64, 48), 3
+"""A pan is looked for in frames resized to this, and counts from this many of their own pixels."""
 
 
 class Motion(NamedTuple):
@@ -62,7 +64,7 @@ def estimate_flow(
     search.setFinestScale(0)
     search.setPatchStride(6)
     search.setGradientDescentIterations(8)
-    x, y = cv2.split(cv2.blur(search.calc(current, previous, None), (7, 7)))
+    x, y = cv2.split(cv2.blur(search.calc(current, previous, _pan(previous, current)), (7, 7)))
     columns, rows = _places(x, y)
     aligned = cv2.remap(previous, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     if _correlation(aligned, current) >= LEAST_CORRELATION:
@@ -80,6 +82,18 @@ def flow_of_tile(flow: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
         return flow
     x, y, shown = part
     return np.stack([x, y, shown * _inside(*_places(x, y))])
+
+
+def _pan(previous: np.ndarray, current: np.ndarray) -> Optional[np.ndarray]:
+    """The whole frame's shift as a first guess at the flow, which the search might not reach."""
+    small = (cv2.resize(x, PAN_SIZE, interpolation=cv2.INTER_AREA) for x in (current, previous))
+    now, before = ((x - x.mean()).astype(np.float32) for x in small)
+    peak = cv2.phaseCorrelate(now, before, cv2.createHanningWindow(PAN_SIZE, cv2.CV_32F))[0]
+    shares = np.divide(peak, PAN_SIZE)
+    shift = shares * current.shape[::-1]
+    if np.hypot(*shift) < LEAST_PAN or np.abs(shares).max() >= 0.5:  # flat frames give that
+        return None
+    return cv2.merge([np.full(current.shape, along, np.float32) for along in shift])
 
 
 def _places(x: np.ndarray, y: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
