@@ -288,7 +288,7 @@ def start_up(folder: Path) -> Iterator[Row]:
 def overheads(folder: Path) -> Iterator[Row]:
     yield from (api(size) for size in [(320, 180), (853, 480)])
     yield from (run_video(folder, *case) for case in [((320, 180), 120), ((640, 360), 30)])
-    yield from against_bench(folder, (320, 180), 600)
+    yield from against_bench(folder, (320, 180), 400)
     yield run_udp((320, 180), 40)
     yield link_delay("casr-x2", (640, 360), 100)
     yield from (serve(*case) for case in [((320, 180), 40), ((640, 360), 12)])

@@ -70,6 +70,14 @@ def _channel_scales(weights: np.ndarray, peak: int) -> np.ndarray:
     return np.maximum(np.abs(weights).reshape(len(weights), -1).max(1) / peak, LEAST_SCALE)
 
 
+def _fields_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {field.name: helper.get_attribute_value(field) for field in node.attribute}
+
+
+def _is_nearest_resize(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Resize" and _fields_of(node).get("mode", b"nearest") == b"nearest"
+
+
 def for_tensorrt(
     model: onnx.ModelProto, layers: Collection[str], ranges: dict[str, Range]
 ) -> onnx.ModelProto:
@@ -110,6 +118,7 @@ def for_cpus(
     """The convolutions named in `layers` as QLinearConv, on unsigned bytes with a zero point.
 
     A sum of two tensors that are bytes already stays in bytes, which only ONNX Runtime can run.
+    Its FusedConv would be quicker for a float sum, but the Nano's release computes that wrongly.
     """
     out, outputs = _Writer(model), {port.name for port in model.graph.output}
     in_bytes: set[str] = set()
@@ -160,8 +169,7 @@ def for_cpus(
                 out.constant(f"{node.name}/bias", np.rint(b / step / scales).astype(np.int32))
                 for b in biases
             ]
-            fields = {field.name: helper.get_attribute_value(field) for field in node.attribute}
-            produce("QLinearConv", inputs, node, sums, **fields)
+            produce("QLinearConv", inputs, node, sums, **_fields_of(node))
         elif out.is_skip_sum(node) and in_bytes.issuperset(node.input):
             produce(
                 "QLinearAdd",
@@ -170,6 +178,13 @@ def for_cpus(
                 [],
                 domain="com.microsoft",
             )
+        elif _is_nearest_resize(node) and node.input[0] in in_bytes:
+            name = node.output[0]  # It holds the same values, so it keeps their grid.
+            ranges = {**ranges, name: ranges[node.input[0]]}
+            fields = _fields_of(node)
+            out.add("Resize", [f"{node.input[0]}/int8", *node.input[1:]], f"{name}/int8", **fields)
+            out.add("DequantizeLinear", [f"{name}/int8", *grid(name)], name)
+            in_bytes.add(name)
         elif node.output[0] not in made:
             out.nodes.append(node)
     quantised = out.finish()

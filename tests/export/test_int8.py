@@ -89,6 +89,24 @@ def test_the_largest_products_do_not_saturate():
     assert np.allclose(open_session(quantised).run(None, feed)[0], 8)
 
 
+def test_bytes_stay_bytes_through_an_enlargement_and_a_sum():
+    model = parser.parse_model(
+        """<ir_version: 7, opset_import: ["": 13]> g (float[1,1,4,4] x) => (float[1,1,4,4] y)
+        <float[1,1,1,1] w = {2}, float[4] twice = {1,1,2,2}> {
+            small = Conv<strides = [2, 2]>(x, w)
+            large = Resize<mode = "nearest">(small, , twice)
+            y = Add(x, large)
+        }"""
+    )
+    model.graph.node[0].name = "halve"
+    model = onnx.shape_inference.infer_shapes(model)
+    x = np.linspace(0, 1, 16, dtype=np.float32).reshape(1, 1, 4, 4)
+    quantised = for_cpus(model, ["halve"], measure_ranges(model, [{"x": x}]))
+    assert [node.op_type for node in quantised.graph.node].count("DequantizeLinear") == 1
+    expected = x + 2 * x[..., ::2, ::2].repeat(2, 2).repeat(2, 3)
+    np.testing.assert_allclose(open_session(quantised).run(None, {"x": x})[0], expected, atol=0.02)
+
+
 def blunted(casr_file, count):
     """Gives some blocks an unused channel so large that it takes all of INT8's range."""
     model = load_model(casr_file)

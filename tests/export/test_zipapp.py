@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 import pytest
 
-from edgesr.catalog import find_weights, shipped
 from edgesr.export import zipapp
 from edgesr.runtime.backends.tensorrt.gpu import find_nvcc
 from edgesr.runtime.common.errors import EdgesrError
@@ -90,14 +89,13 @@ def test_it_restores_a_picture(folder, tmp_path, interpreter):
 
 
 @needs_36
-@pytest.mark.skipif("casr-nano" not in shipped(".safetensors"), reason="casr-nano has no weights")
-def test_the_shipped_model_gives_the_workstation_s_picture(tmp_path):
+@pytest.mark.parametrize("int8", [False, True])
+def test_the_shipped_model_gives_the_workstation_s_picture(tmp_path, int8):
     from skimage.data import astronaut
 
-    from edgesr.export.bundle import export_bundle
-    from edgesr.networks.model_file import load_model
+    from edgesr import export_model
 
-    export_bundle(load_model(find_weights("casr-nano")), (64, 36), tmp_path / "bundle")
+    export_model("casr-nano", tmp_path / "bundle", (64, 36), int8=int8)
     picture = cv2.resize(astronaut(), (64, 36), interpolation=cv2.INTER_AREA)
     picture[8:16, 24:32] = 0  # A lost block.
     cv2.imwrite(str(tmp_path / "in.png"), picture)
