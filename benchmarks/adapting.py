@@ -21,7 +21,7 @@ from benchmarks.tools import Row, command, markdown, publish, read_video, report
 from edgesr.channels.config import PRESETS
 from edgesr.runtime.media.pictures import find_pictures
 
-LONG_MINUTES, PRUNE_MINUTES = 5, 5
+LONG_MINUTES, PRUNE_MINUTES = 3, 5
 
 
 def _write(folder: Path, pictures: Iterable[np.ndarray]) -> Path:
