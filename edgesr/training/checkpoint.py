@@ -47,10 +47,13 @@ class Checkpoint:
         if not self.path.exists():
             return Progress()
         tensors, facts = read_tensors(self.path, "checkpoint")
-        if changed := differences(facts["identity"], self.identity):
+        changed = differences(facts["identity"], self.identity)
+        weights = self.modules["network"].state_dict().items()
+        if changed or any(tensors[f"modules/network.{k}"].shape != x.shape for k, x in weights):
             raise EdgesrError(
-                f"{self.path} is from a run with another {', '.join(changed)}. Repeat that command "
-                f"to resume it, choose another --out, or delete {self.path.parent} to start again."
+                f"{self.path} is from a run with another {', '.join(changed) or 'init'}. Repeat "
+                "that command to resume it, choose another --out, or delete "
+                f"{self.path.parent} to start again."
             )
         modules: dict[str, torch.Tensor] = {}
         states: dict[int, dict[str, torch.Tensor]] = {}

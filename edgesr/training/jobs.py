@@ -151,8 +151,10 @@ def _fit(
 ) -> Model:
     # Distillation has no perceptual term, so later fine-tuning must not inherit one.
     settings = run.settings if teacher_name is None else [*run.settings, "loss.perceptual=0"]
-    init = SCRATCH if init is None and _began_at_random(run) else init
-    recipe, start = _begin(name, init, settings, run.seed)
+    stopped = _stopped_identity(run) if init is None else {}
+    began = stopped.get("init")
+    init = SCRATCH if stopped and not began else init
+    recipe, start = _begin(name, init, settings, run.seed, began)
     length = run.length(recipe.schedule.steps)
     teacher = None if teacher_name is None else open_model(teacher_name)
     torch.manual_seed(run.seed)
@@ -167,11 +169,12 @@ def _fit(
     dataset = run.dataset(recipe, network)
     judge = Judge(network, dataset, recipe)
     identity = identify(recipe, dataset, init=first, teacher=teacher)
+    identity["init"] = identity["init"] or began
     before = judge.test(network) if start else None
     objective = run.objective(network, recipe, teacher)
     trainer = Trainer(objective, dataset, run.folder, identity, judge=judge)
     entry = record(command, [trainer.run(length, command)], dataset, teacher)
-    entry |= {"init": identity["init"], "started_from": first and first.name}
+    entry |= {"init": identity["init"], "started_from": first.name if first else began}
     entry |= {"shipped_widths": start.shipped_widths if start else {}}
     entry |= {"comparison": judge.comparison(before, network)}
     if teacher:
@@ -184,23 +187,26 @@ def _fit(
     return model
 
 
-def _began_at_random(run: Run) -> bool:
-    """Whether there is a stopped run from random weights, as all were before edgesr 0.2."""
+def _stopped_identity(run: Run) -> dict[str, Any]:
+    """That of the stopped run in this folder, which resumes from the weights that it began with."""
     path = run.folder / "checkpoint.safetensors"
-    return path.exists() and read_tensors(path, "checkpoint")[1]["identity"].get("init") is None
+    return read_tensors(path, "checkpoint")[1]["identity"] if path.exists() else {}
 
 
 def _begin(
-    name: AnyModel, init: StrPath | None, settings: list[str], seed: int
+    name: AnyModel, init: StrPath | None, settings: list[str], seed: int, began: str | None
 ) -> tuple[Recipe, Start | None]:
-    """The recipe, and the weights to start from."""
+    """The recipe, and the weights to start from. `began` is the id of a stopped run's start."""
     start: Start | None
     if isinstance(name, str | Path) and not (Path(name).is_file() and is_imported(Path(name))):
         recipe = load_recipe(name, settings)
         if init is not None:
             return recipe, None if init == SCRATCH else Start(open_model(init), {})
         torch.manual_seed(seed)
-        if start := shipped_start(recipe.network):
+        start = shipped_start(recipe.network)
+        if start and began not in (None, start.model.model_id):
+            start = None  # The shipped weights have changed since, and the checkpoint has its own.
+        if start:
             log.info(
                 "Starting from the shipped %s; --init %s is for random weights.",
                 start.model.name,
@@ -216,7 +222,7 @@ def _begin(
         recipe = stored_recipe(start.model, settings)
         if start.model.lineage and start.model.lineage[-1]["command"] != "prune":
             return recipe, start  # its rate has been lowered already
-    if start and not any("learning_rate" in setting for setting in settings):
+    if (start or began) and not any("learning_rate" in setting for setting in settings):
         rate = recipe.optimizer.learning_rate * RATE_SHARE
         optimizer = recipe.optimizer.model_copy(update={"learning_rate": rate})
         recipe = recipe.model_copy(update={"optimizer": optimizer})

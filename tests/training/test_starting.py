@@ -7,6 +7,7 @@ from edgesr.catalog import shipped
 from edgesr.networks.widths import build_network, widths_of
 from edgesr.opening import open_model
 from edgesr.pruning.channels import apply_cuts, plan_cuts
+from edgesr.training import starting
 from edgesr.training.recipe import load_recipe
 from edgesr.training.starting import shipped_start
 from tests.foreign import plain
@@ -46,6 +47,33 @@ def test_a_stopped_run_from_random_weights_resumes_as_it_began(photos, tmp_path,
         edgesr.train("casr-nano", run, "none")
     entry = edgesr.train("casr-nano", run).lineage[-1]
     assert (entry["started_from"], [point["step"] for point in entry["curve"]]) == (None, [0, 2, 3])
+
+
+def test_a_stopped_run_resumes_after_the_shipped_weights_change(photos, tmp_path, monkeypatch):
+    def train(name):
+        run = Run(photos, tmp_path / name, 3, settings=[*SMALL, "schedule.validate_every=2"])
+        return edgesr.train("casr-nano", run)
+
+    earlier = starting.shipped_models()
+    for model in earlier:
+        next(model.network.parameters()).data.mul_(0.9)
+    with monkeypatch.context() as patch:
+        patch.setattr(starting, "_shipped", lambda: earlier)
+        whole = train("whole.safetensors")
+        stop_at(patch, 2)
+        with pytest.raises(KeyboardInterrupt):
+            train("stopped.safetensors")
+    assert train("stopped.safetensors").lineage[-1]["curve"] == whole.lineage[-1]["curve"]
+
+
+def test_a_stopped_run_from_narrower_weights_asks_for_its_init(photos, tmp_path, monkeypatch):
+    settings = [*SMALL, "schedule.validate_every=2", "optimizer.learning_rate=1e-4"]
+    run = Run(photos, tmp_path / "m.safetensors", 3, settings=settings)
+    stop_at(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        edgesr.train("casr-nano", run, "casr-nano")
+    with pytest.raises(edgesr.EdgesrError, match="another init"):
+        edgesr.train("casr-nano", run)
 
 
 def test_an_imported_teacher_sees_no_damage_and_gives_no_beta_term(
