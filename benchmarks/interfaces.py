@@ -105,7 +105,7 @@ def run_video(folder: Path, size: Size, count: int) -> Row:
 def against_bench(folder: Path, size: Size, count: int) -> Iterator[Row]:
     """On one thread, as `bench` leaves out video coding, which `run` does on another core."""
     video, restorer = write_video(folder / "in.mp4", frames(size, count)), edgesr.load(threads=1)
-    job = "run", "casr-nano", video, "--out", folder / "out.mp4", "--threads", 1
+    job = "run", "casr-nano", video, "--out", folder / "one-thread.mp4", "--threads", 1
     (frame,), ran, called = frames(size, 1), [], []
     for _ in range(ROUNDS):
         through_run = report_of(*job)["seconds"]
