@@ -85,6 +85,8 @@ class CodecNetwork(Network):
     """Whether the last channel that is always sent has a fixed mean, until power is normalised."""
     ordered = False
     """Whether the first half, quarter or eighth of the channels may be sent alone."""
+    adaptive = False
+    """Whether each part of the picture then sends as many channels as its detail calls for."""
 
     def encode(self, picture: Tensor) -> Tensor:
         raise NotImplementedError

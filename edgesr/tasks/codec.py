@@ -1,6 +1,7 @@
 """The codec: from a picture to symbols, through the symbol channel, and back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from edgesr.channels.config import SymbolLink
 from edgesr.channels.generator import Generator
 from edgesr.channels.symbol import to_complex, to_real, transmit
 from edgesr.networks.registry import CodecNetwork
+from edgesr.runtime.inference.allocation import allocation_of
 from edgesr.tasks.base import GraphSpec, Task, dynamic_port
 from edgesr.tasks.losses import squared_error
 from edgesr.tasks.objective import Batch, Objective
@@ -22,15 +24,31 @@ CHECK_LINKS = [SymbolLink(snr_db=(snr, snr), loss=(0.01, 0.01)) for snr in (19, 
 
 
 def _heard(
-    symbols: Tensor, link: SymbolLink, generator: Generator, halvings: Tensor | int = 0
+    network: CodecNetwork,
+    symbols: Tensor,
+    link: SymbolLink,
+    generator: Generator,
+    halvings: Sequence[int],
 ) -> Tensor:
-    """Only the first 1 / 2^`halvings` of the channels are sent, at full power. The rest are 0."""
-    if not isinstance(halvings, Tensor) and not halvings:
+    """Each picture sends 1 / 2^`halvings` of its symbols, at full power. The rest are 0."""
+    if not any(halvings):
         return to_real(transmit(to_complex(symbols), link, generator))
-    channels, share = symbols.shape[1], 0.5**halvings
-    sent = torch.arange(channels, device=symbols.device).view(-1, 1, 1) < channels * share
-    power = 2 * (symbols * sent).square().mean((1, 2, 3), keepdim=True) / share
-    return _heard(symbols * (power + 1e-8).rsqrt(), link, generator) * sent
+    grids = symbols.detach().cpu().numpy()
+    masks, energies = zip(*map(partial(_sent, network), grids, halvings), strict=True)
+    sent = torch.from_numpy(np.stack(masks)).to(symbols.device)
+    energy = (symbols * sent).square().sum((1, 2, 3), keepdim=True) + 1e-8
+    scaled = symbols * (symbols.new_tensor(energies).view_as(energy) / energy).sqrt()
+    return to_real(transmit(to_complex(scaled), link, generator)) * sent
+
+
+def _sent(network: CodecNetwork, grid: np.ndarray, halvings: int) -> tuple[np.ndarray, float]:
+    """The mask of what `Codec.encode` sends of this grid, and the energy that it gets."""
+    kept = len(grid) >> halvings
+    if network.adaptive and (allocation := allocation_of(*grid.shape, kept)):
+        return allocation.mask(grid), allocation.energy
+    mask = np.zeros(grid.shape, bool)
+    mask[:kept] = True
+    return mask, grid[:kept].size / 2
 
 
 class CodecObjective(Objective):
@@ -47,12 +65,12 @@ class CodecObjective(Objective):
             network.encode(batch.inputs),
             Generator(batch.channel, batch.inputs.device),
         )
-        halvings: Tensor | int = 0
+        halvings: list[int] = []
         if self.network.ordered:
             count, share = len(symbols), self.recipe.symbol_link.lower_ratio_share
             lower = generator.per_sample(count) < share
-            halvings = lower * generator.per_sample(count, (1, 4)).floor()
-        heard = _heard(symbols, self.recipe.symbol_link, generator, halvings)
+            halvings = (lower * generator.per_sample(count, (1, 4))).int().flatten().tolist()
+        heard = _heard(self.network, symbols, self.recipe.symbol_link, generator, halvings)
         return network.decode(heard), symbols
 
 
@@ -97,9 +115,10 @@ class CodecTask(Task[CodecNetwork]):
         symbols, generator, errors = self.network.encode(target), Generator(seed, target.device), {}
         conditions = {f"{snr_db} dB": (snr_db, 0) for snr_db in VALIDATION_SNRS_DB}
         if self.network.ordered:
-            conditions |= {"half": (10, 1), "eighth": (10, 3)}
+            conditions |= {"half": (10, 1), "quarter": (10, 2), "eighth": (10, 3)}
         for name, (snr_db, halvings) in conditions.items():
-            heard = _heard(symbols, SymbolLink(snr_db=(snr_db, snr_db)), generator, halvings)
+            link = SymbolLink(snr_db=(snr_db, snr_db))
+            heard = _heard(self.network, symbols, link, generator, [halvings] * len(symbols))
             errors[name] = squared_error(self.network.decode(heard).clamp(0, 1), target)
         return errors
 
@@ -116,11 +135,14 @@ class CodecTask(Task[CodecNetwork]):
         }
 
     def manifest_fields(self) -> dict[str, Any]:
-        return {key: getattr(self.network, key) for key in ("symbol_channels", "pilot", "ordered")}
+        keys = "symbol_channels", "pilot", "ordered", "adaptive"
+        return {key: getattr(self.network, key) for key in keys}
 
     def check_inputs(self, targets: list[Tensor]) -> Iterator[dict[str, Tensor]]:
         return ({"picture": target} for target in targets)
 
     def channel(self, output: Tensor, condition: int = 0) -> Tensor:
         halvings = (0, 3, 0, 1)[condition % 4] * self.network.ordered
-        return _heard(output, CHECK_LINKS[condition % 4], Generator(condition), halvings)
+        return _heard(
+            self.network, output, CHECK_LINKS[condition % 4], Generator(condition), [halvings]
+        )

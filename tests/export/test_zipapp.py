@@ -146,6 +146,21 @@ def test_it_serves_its_page_and_a_picture(folder):
 
 
 @needs_36
+def test_the_shipped_codec_sends_a_lower_ratio_to_the_workstation_and_back(photos, tmp_path):
+    import edgesr
+
+    edgesr.export_model("cbjscc-nano", tmp_path / "bundle", (120, 96))
+    device, photo = tmp_path / "bundle" / "edgesr.pyz", photos / "coffee.png"
+    succeed(device, "send", "bundle", photo, "--ratio", "1/24", "--out", "a.cf32", cwd=tmp_path)
+    succeed(device, "receive", "bundle", "a.cf32", "--out", "device.png", cwd=tmp_path)
+    edgesr.receive(tmp_path / "bundle", tmp_path / "a.cf32", tmp_path / "here.png")
+    sent, there, here = (
+        cv2.imread(str(path)) for path in (photo, tmp_path / "device.png", tmp_path / "here.png")
+    )
+    assert cv2.PSNR(there, here) > 55 and cv2.PSNR(here, sent) > 23
+
+
+@needs_36
 def test_it_times_a_bundle_and_explains_what_it_cannot_do(folder):
     options = ("--target", "jetson-nano", "--frames", "2", "--json")
     report = json.loads(succeed("edgesr.pyz", "bench", ".", *options, cwd=folder))

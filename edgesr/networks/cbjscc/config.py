@@ -17,6 +17,8 @@ class CBJSCCConfig(NetworkConfig):
     """Gives the edge layout instead, whose first stage has stride 8."""
     ordered: bool = False
     """Whether symbols come in order of importance, so that the first half, quarter or eighth do."""
+    adaptive: bool = False
+    """Whether those lower ratios give more symbols to the parts of a picture with more detail."""
 
     @model_validator(mode="after")
     def _one_layout(self) -> Self:
@@ -24,4 +26,6 @@ class CBJSCCConfig(NetworkConfig):
             raise ValueError("give either width (the paper's layout) or stages (the edge one)")
         if self.ordered and not self.stages:
             raise ValueError("ordered is for the edge layout, which has stages")
+        if self.adaptive and not (self.ordered and self.ratio_96ths >= 16):
+            raise ValueError("adaptive needs ordered, and a ratio_96ths of at least 16")
         return self

@@ -21,7 +21,13 @@ MIX_WIDTH = 16
 PILOT = 1.0
 
 
-def _transform() -> tuple[Tensor, Tensor]:
+def channel_order(means_first: bool) -> Tensor:
+    """Each channel's rank in strength. The three colours' means have ranks 0, 1 and 5."""
+    first = [0, 1, 5, 2, 3, 4] if means_first else []
+    return torch.tensor([*first, *range(len(first), COEFFICIENTS)])
+
+
+def _transform(means_first: bool) -> tuple[Tensor, Tensor]:
     """Orthonormal [128, 3, 8, 8] colour DCT kernels, strongest first, and the gain of each."""
     index = torch.arange(BLOCK, dtype=torch.float32)
     dct = F.normalize(torch.cos(math.pi * index[:, None] * (index + 0.5) / BLOCK), dim=1)
@@ -33,7 +39,7 @@ def _transform() -> tuple[Tensor, Tensor]:
     spread = torch.stack([size * frequency**-slope for size, slope in laws]).flatten()
     # The small ramp settles ties the same way on every machine.
     order = (spread.log() - 1e-4 * torch.arange(len(spread))).argsort(descending=True)
-    kept = order[:COEFFICIENTS]
+    kept = order[channel_order(means_first)]
     return kernels[kept], 2 * spread[kept].rsqrt()
 
 
@@ -50,13 +56,13 @@ class Emphasis(nn.Module):
 
     kernels: Tensor
 
-    def __init__(self, undo: bool) -> None:
+    def __init__(self, undo: bool, means_first: bool) -> None:
         super().__init__()
         self.side = 13 if undo else 3
         blur = (1 + torch.cos(2 * math.pi * torch.fft.fftfreq(self.side))) / 2
         response = 2.5 * (1 - 0.8 * blur.outer(blur))
         # Of the first channels, those that hold a mean are filtered and the rest pass.
-        is_mean = _transform()[0][:EMPHASISED].std((2, 3)).amax(1) < 1e-6
+        is_mean = _transform(means_first)[0][:EMPHASISED].std((2, 3)).amax(1) < 1e-6
         responses = torch.where(is_mean[:, None, None], 1 / response if undo else response, 1.0)
         kernels = torch.fft.fftshift(torch.fft.ifft2(responses).real, (1, 2))
         self.register_buffer("kernels", kernels[:, None].contiguous(), persistent=False)
@@ -88,19 +94,27 @@ class Corrector(nn.Module):
         return [self.mix_in, self.gain, self.offset]
 
 
+@torch.no_grad()
+def _reorder(readers: list[nn.Conv2d], corrector: Corrector, order: Tensor) -> None:
+    for layer in readers:
+        layer.weight.copy_(layer.weight[:, order[: layer.in_channels]])
+    for tensor in (*corrector.gain.parameters(), *corrector.offset.parameters()):
+        tensor.copy_(tensor[order[: len(tensor)]])
+
+
 class EdgeEncoder(nn.Module):
     analysis: Tensor
     centre: Tensor
 
-    def __init__(self, stages: list[Stage], channels: int, pilot: int) -> None:
+    def __init__(self, stages: list[Stage], channels: int, pilot: int, means_first: bool) -> None:
         super().__init__()
         self.channels, self.pilot = channels, pilot
-        kernels, gains = _transform()
+        kernels, gains = _transform(means_first)
         self.register_buffer("analysis", kernels * gains.view(-1, 1, 1, 1), persistent=False)
         self.register_buffer("centre", -0.45 * self.analysis.sum((1, 2, 3)), persistent=False)
         self.stem = conv(COEFFICIENTS, stages[0].width)
         self.corrector = Corrector(stages, channels, channels)
-        self.emphasis = Emphasis(undo=False)
+        self.emphasis = Emphasis(False, means_first)
         self.power = PowerNorm()
 
     def forward(self, picture: Tensor) -> Tensor:
@@ -114,6 +128,10 @@ class EdgeEncoder(nn.Module):
         pilot = pilot + (PILOT - pilot.mean((2, 3), keepdim=True))
         return self.power(torch.cat([before, pilot, *after], 1))
 
+    def reorder(self, order: Tensor) -> None:
+        """Give each channel the weights that channel `order` had."""
+        _reorder([self.stem], self.corrector, order)
+
     def fixed_layers(self) -> list[nn.Module]:
         return self.corrector.fixed_layers()
 
@@ -122,14 +140,14 @@ class EdgeDecoder(nn.Module):
     synthesis: Tensor
     centre: Tensor
 
-    def __init__(self, stages: list[Stage], channels: int, pilot: int) -> None:
+    def __init__(self, stages: list[Stage], channels: int, pilot: int, means_first: bool) -> None:
         super().__init__()
         self.channels, self.pilot = channels, pilot
-        kernels, gains = _transform()
+        kernels, gains = _transform(means_first)
         synthesis = (kernels.flatten(1) / gains[:, None]).T[:, :, None, None].contiguous()
         self.register_buffer("synthesis", synthesis, persistent=False)
         self.register_buffer("centre", torch.full((len(synthesis),), 0.45), persistent=False)
-        self.emphasis = Emphasis(undo=True)
+        self.emphasis = Emphasis(True, means_first)
         self.stem = conv(channels, stages[0].width)
         self.erasures = conv(channels, stages[0].width)
         self.corrector = Corrector(stages, channels, COEFFICIENTS)
@@ -140,6 +158,9 @@ class EdgeDecoder(nn.Module):
         """Shift the biases, so that this much more mean in a channel leaves the picture alone."""
         self.stem.get_parameter("bias").sub_(mean * self.stem.weight[:, channel, 0, 0])
         self.corrector.offset.get_parameter("bias")[channel] -= mean
+
+    def reorder(self, order: Tensor) -> None:
+        _reorder([self.stem, self.erasures], self.corrector, order)
 
     def forward(self, symbols: Tensor) -> Tensor:
         arrived = symbols.abs().clamp(0, 2**-12) * 2**12  # an erased symbol is exactly zero

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from edgesr.networks.cbjscc.blocks import IRAB, MixBlock, PowerNorm
 from edgesr.networks.cbjscc.config import CBJSCCConfig
-from edgesr.networks.cbjscc.edge import BLOCK, PILOT, EdgeDecoder, EdgeEncoder
+from edgesr.networks.cbjscc.edge import BLOCK, PILOT, EdgeDecoder, EdgeEncoder, channel_order
 from edgesr.networks.config import NetworkConfig
 from edgesr.networks.layers import conv, pad_to_multiple
 from edgesr.networks.registry import CodecNetwork, Network, register
 from edgesr.networks.widths import build_network, widths_of
+from edgesr.runtime.bundle import least_channels
 
 
 class PaperEncoder(nn.Module):
@@ -63,13 +64,15 @@ class CBJSCC(CodecNetwork):
         super().__init__(config)
         self.stride = BLOCK if config.stages else 4
         self.symbol_channels = config.ratio_96ths * self.stride**2 // 16
-        self.pilot, self.ordered = bool(config.stages), config.ordered
+        self.pilot = bool(config.stages)
+        self.ordered, self.adaptive = config.ordered, config.adaptive
         self.encoder: PaperEncoder | EdgeEncoder
         self.decoder: PaperDecoder | EdgeDecoder
         if config.stages:
-            pilot = self.symbol_channels // (8 if self.ordered else 1) - 1
-            self.encoder = EdgeEncoder(config.stages, self.symbol_channels, pilot)
-            self.decoder = EdgeDecoder(config.stages, self.symbol_channels, pilot)
+            pilot = least_channels(self.symbol_channels, self.ordered, self.adaptive) - 1
+            # An adaptive codec's flat parts send so few channels that the means must come first.
+            self.encoder = EdgeEncoder(config.stages, self.symbol_channels, pilot, self.adaptive)
+            self.decoder = EdgeDecoder(config.stages, self.symbol_channels, pilot, self.adaptive)
         else:
             assert config.width is not None
             self.encoder = PaperEncoder(config.width, self.symbol_channels)
@@ -90,15 +93,19 @@ class CBJSCC(CodecNetwork):
         return [*self.encoder.fixed_layers(), *self.decoder.fixed_layers()]
 
     def adapted(self, config: NetworkConfig) -> Network | None:
-        """`ordered` may differ, which moves the pilot."""
+        """`ordered` and `adaptive` may differ, which moves the pilot and the means."""
         if not isinstance(config, CBJSCCConfig) or config == self.config:
             return super().adapted(config)
-        if self.config.model_copy(update={"ordered": config.ordered}) != config:
+        free = {"ordered", "adaptive"}
+        if self.config.model_dump(exclude=free) != config.model_dump(exclude=free):
             return None
         result = build_network(config, widths_of(self))
         result.load_state_dict(self.state_dict())
-        decoder = result.decoder
-        assert isinstance(decoder, EdgeDecoder) and isinstance(self.decoder, EdgeDecoder)
+        encoder, decoder = result.encoder, result.decoder
+        assert isinstance(encoder, EdgeEncoder) and isinstance(decoder, EdgeDecoder)
+        assert isinstance(self.decoder, EdgeDecoder)
         decoder.expect_pilot(self.decoder.pilot, -PILOT)
+        for half in encoder, decoder:
+            half.reorder(channel_order(self.adaptive).argsort()[channel_order(config.adaptive)])
         decoder.expect_pilot(decoder.pilot, PILOT)
         return result

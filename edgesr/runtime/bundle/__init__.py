@@ -12,6 +12,7 @@ from .schema import (
     Graph,
     Locate,
     Port,
+    least_channels,
 )
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Graph",
     "Locate",
     "Port",
+    "least_channels",
     "read_manifest",
     "write_manifest",
 ]

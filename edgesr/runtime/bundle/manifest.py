@@ -21,7 +21,7 @@ from .schema import (
 )
 
 FORMAT = "edgesr-bundle"
-VERSION = 2
+VERSION = 3
 MANIFEST = "manifest.json"
 Fields = Dict[str, Any]
 
@@ -122,6 +122,7 @@ def _parse(fields: Fields, manifest: Path) -> Bundle:
         symbol_channels=channels,
         pilot=fields.get("pilot") is True,
         ordered=fields.get("ordered") is True,
+        adaptive=fields.get("ordered") is True and fields.get("adaptive") is True,
         tensorrt=str(fields.get("tensorrt", OLDEST_TENSORRT)),
         graphs={
             name: _parse_graph(name, fields["graphs"][name], manifest.parent)

@@ -18,6 +18,11 @@ MOST_HALVINGS = 3
 COPY_AGAIN = "Copy the whole bundle again, or export it again."
 
 
+def least_channels(channels: int, ordered: bool, adaptive: bool) -> int:
+    """How many of a codec's channels every position sends. The last of them is its pilot."""
+    return channels >> (MOST_HALVINGS * ordered + adaptive)
+
+
 class Port(NamedTuple):
     """A named input or output of a graph: a float32 NCHW tensor."""
 
@@ -106,13 +111,14 @@ class Bundle(NamedTuple):
     """Whether one channel of a codec has a fixed mean until its power is normalised."""
     ordered: bool = False
     """Whether a codec's first half, quarter or eighth of the channels decodes without the rest."""
+    adaptive: bool = False
+    """Whether an ordered codec shares a lower ratio's symbols by the picture's content."""
     tensorrt: str = OLDEST_TENSORRT
     """The oldest version that can build its graphs."""
 
     @property
     def least_channels(self) -> int:
-        """How many symbol channels a codec always sends. The last of them is its pilot."""
-        return (self.symbol_channels or 0) >> (MOST_HALVINGS if self.ordered else 0)
+        return least_channels(self.symbol_channels or 0, self.ordered, self.adaptive)
 
     def graph(self, name: str) -> Graph:
         """The graph of that name, or an error that says what this kind of model is for."""

@@ -15,6 +15,7 @@ from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..common.limits import check_count
 from ..common.sizes import Size, size_of
+from .allocation import Allocation, allocation_of
 from .ratios import Ratio, halvings_for, ratios_of
 from .tiling import Span, TilePlanner, crop, infer_tiled
 
@@ -52,24 +53,28 @@ class Codec(Closing):
         return (self._channels >> halvings_for(self.bundle, ratio)) // 2 * rows * columns
 
     def encode(self, bgr: np.ndarray, ratio: Ratio = None) -> np.ndarray:
-        """uint8 HxWx3 BGR to complex64 symbols of mean power 1, by channel, row and column.
+        """uint8 HxWx3 BGR to complex64 symbols of mean power 1.
 
-        `ratio` is one of `ratios`, such as "1/24". A lower one keeps the first channels only.
+        `ratio` is one of `ratios`, such as "1/24". A lower one keeps the first channels only: of an
+        adaptive codec, more of them where the picture has more detail.
         """
         if bgr.dtype != np.uint8 or bgr.shape[2:] != (3,) or not bgr.size:
             raise EdgesrError(f"Expected a uint8 HxWx3 BGR picture, not {bgr.dtype} {bgr.shape}.")
         size, stride = size_of(bgr), self.bundle.stride
         check_count(self.count(size), "{}x{}".format(*size))
         kept = self._channels >> halvings_for(self.bundle, ratio)
-        rows, columns = self._planner.plan(size)
+        (rows, columns), allocation = self._planner.plan(size), self._allocation(size, kept)
+        made = self._channels if allocation else kept
 
         def strip(row: Span) -> np.ndarray:
-            tiles = (self._encode(crop(bgr, row, column, stride))[:kept] for column in columns)
+            tiles = (self._encode(crop(bgr, row, column, stride))[:made] for column in columns)
             return _stitch(tiles, columns, 2, match=not self.bundle.pilot)
 
         grid = _stitch(map(strip, rows), rows, 1, match=not self.bundle.pilot)
         if self.bundle.pilot:
             grid[self._pilot] += 1 - grid[self._pilot].mean()  # cropping and joining have moved it
+        if allocation:
+            return allocation.pack(grid)
         symbols = np.empty((kept // 2, *grid.shape[1:]), np.complex64)
         symbols.real, symbols.imag = grid[0::2], grid[1::2]
         symbols /= math.sqrt(2 * _energy(grid) / grid.size) or 1
@@ -86,10 +91,7 @@ class Codec(Closing):
                 f"{self.bundle.name} needs {' or '.join(map('{:,}'.format, counts))} symbols for "
                 f"{size[0]}x{size[1]}, not an array of shape {symbols.shape}."
             )
-        columns, rows = self._cells(size)
-        grid = np.zeros((self._channels, rows, columns), np.float32)  # as if the rest were erased
-        sent = symbols.reshape(-1, rows, columns)
-        grid[0::2][: len(sent)], grid[1::2][: len(sent)] = sent.real, sent.imag
+        grid = self._grid(symbols, size)
         (down, across), stride = self._planner.plan(size), self.bundle.stride
         cells, level = grid.transpose(1, 2, 0), _level(grid[self._pilot])
         if len(down) == len(across) == 1:  # saves two transposing copies
@@ -99,6 +101,21 @@ class Codec(Closing):
                 lambda *tile: self._decode(crop(cells, *tile), level), down, across, stride
             )
         return np.ascontiguousarray(picture[: size[1], : size[0]])
+
+    def _grid(self, symbols: np.ndarray, size: Size) -> np.ndarray:
+        """float32 [channel, row, column]. What was not sent is 0, as if it were erased."""
+        columns, rows = self._cells(size)
+        allocation = self._allocation(size, 2 * len(symbols) // (rows * columns))
+        if allocation:
+            return allocation.unpack(symbols)
+        grid = np.zeros((self._channels, rows, columns), np.float32)
+        sent = symbols.reshape(-1, rows, columns)
+        grid[0::2][: len(sent)], grid[1::2][: len(sent)] = sent.real, sent.imag
+        return grid
+
+    def _allocation(self, size: Size, kept: int) -> Optional[Allocation]:
+        columns, rows = self._cells(size)
+        return allocation_of(self._channels, rows, columns, kept) if self.bundle.adaptive else None
 
     def _cells(self, size: Size) -> Size:
         return -(-size[0] // self.bundle.stride), -(-size[1] // self.bundle.stride)

@@ -8,6 +8,7 @@ import pytest
 
 from edgesr.runtime.backends import open_backend
 from edgesr.runtime.common.errors import EdgesrError
+from edgesr.runtime.inference.codec import Codec
 from edgesr.runtime.inference.foreign import read_bundle
 from tests.runtime.bundles import edit_manifest, flat, noise_picture, tiny_casr, tiny_codec
 
@@ -31,6 +32,15 @@ def test_the_stored_version_2_bundle_runs_in_int8_with_its_state(gpu, tmp_path):
             state = {}
             levels = [backend.infer(flat(40, (4, 3)), state=state)[0, 0, 0] for _ in range(3)]
             assert backend.precision == "INT8" and levels == [40, 80, 120]
+
+
+def test_the_stored_version_3_bundle_spends_its_symbols_on_the_detail():
+    picture = flat(128, (36, 36))
+    picture[12:24, :12] = noise_picture((12, 12))
+    with Codec(read_bundle(Path(__file__).parents[2] / "data" / "bundle-v3"), "cpu") as codec:
+        # Its channels are pixels, and equal shares would send a third: a correlation of 0.58.
+        decoded = codec.decode(codec.encode(picture, codec.ratios[2]), (36, 36))
+    assert np.corrcoef(decoded.ravel(), picture.ravel())[0, 1] > 0.9
 
 
 @pytest.mark.parametrize(

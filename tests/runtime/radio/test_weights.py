@@ -12,9 +12,11 @@ from tests.runtime.support import ROOT
 STORED = ROOT / "tests" / "data"
 
 
-@pytest.mark.parametrize(("name", "bare"), [("041d", "cf32"), ("041d-v2", "ci16")])
-def test_frames_of_both_versions_from_the_weights_041d_decode_as_they_did(tmp_path, name, bare):
-    unframed = read_bgr(STORED / "cbjscc-nano-041d.png")
+@pytest.mark.parametrize(
+    ("name", "bare"), [("041d", "cf32"), ("041d-v2", "ci16"), ("8cfe", "cf32")]
+)
+def test_frames_from_earlier_weights_decode_as_they_did(tmp_path, name, bare):
+    unframed = read_bgr(STORED / f"cbjscc-nano-{name[:4]}.png")
     pair = STORED / f"cbjscc-nano-{name}.sigmf-data"
     for recording in pair, shutil.copy(pair, tmp_path / f"air.{bare}"):
         edgesr.receive("cbjscc-nano", recording, tmp_path / "out.png", force=True)
