@@ -24,7 +24,7 @@ class Header(NamedTuple):
     """The first 16 bits of the model's identity."""
     version: int = VERSION
     halvings: int = 0
-    """The frame holds the first 1, 1/2, 1/4 or 1/8 of the model's symbol channels: 0 to 3."""
+    """The frame holds 1, 1/2, 1/4 or 1/8 of the model's symbols: 0 to 3."""
 
     @property
     def size(self) -> Tuple[int, int]:
