@@ -1,7 +1,6 @@
 """The codec: from a picture to symbols, through the symbol channel, and back."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from edgesr.channels.config import SymbolLink
 from edgesr.channels.generator import Generator
 from edgesr.channels.symbol import to_complex, to_real, transmit
 from edgesr.networks.registry import CodecNetwork
-from edgesr.runtime.inference.allocation import allocation_of
+from edgesr.runtime.inference.packing import energy_of, pack, unpack
 from edgesr.tasks.base import GraphSpec, Task, dynamic_port
 from edgesr.tasks.losses import squared_error
 from edgesr.tasks.objective import Batch, Objective
@@ -31,24 +30,20 @@ def _heard(
     halvings: Sequence[int],
 ) -> Tensor:
     """Each picture sends 1 / 2^`halvings` of its symbols, at full power. The rest are 0."""
-    if not any(halvings):
+    if not (network.adaptive or any(halvings)):
         return to_real(transmit(to_complex(symbols), link, generator))
-    grids = symbols.detach().cpu().numpy()
-    masks, energies = zip(*map(partial(_sent, network), grids, halvings), strict=True)
-    sent = torch.from_numpy(np.stack(masks)).to(symbols.device)
+    # The link's own code tells what is sent, and how strong it is at the decoder.
+    grids = [
+        unpack(
+            pack(grid.copy(), len(grid) >> count, network.adaptive), grid.shape, network.adaptive
+        )
+        for grid, count in zip(symbols.detach().cpu().numpy(), halvings, strict=True)
+    ]
+    sent = torch.from_numpy(np.stack(grids) != 0).to(symbols.device)
+    energies = list(map(energy_of, grids))
     energy = (symbols * sent).square().sum((1, 2, 3), keepdim=True) + 1e-8
     scaled = symbols * (symbols.new_tensor(energies).view_as(energy) / energy).sqrt()
     return to_real(transmit(to_complex(scaled), link, generator)) * sent
-
-
-def _sent(network: CodecNetwork, grid: np.ndarray, halvings: int) -> tuple[np.ndarray, float]:
-    """The mask of what `Codec.encode` sends of this grid, and the energy that it gets."""
-    kept = len(grid) >> halvings
-    if network.adaptive and (allocation := allocation_of(*grid.shape, kept)):
-        return allocation.mask(grid), allocation.energy
-    mask = np.zeros(grid.shape, bool)
-    mask[:kept] = True
-    return mask, grid[:kept].size / 2
 
 
 class CodecObjective(Objective):

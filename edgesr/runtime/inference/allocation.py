@@ -13,10 +13,10 @@ import numpy as np
 
 from ..common.convolutional import ConvolutionalCode
 
-CELL = 3
-"""Positions a side."""
-LEVELS = np.array([4, 7, 12, 24])
-"""Channels, in eighths of what every position would get in equal shares."""
+CELLS = {2: 3, 4: 3, 8: 4}
+"""A cell's side in positions, when a half, a quarter or an eighth of the symbols is sent."""
+LEVELS = {2: (4, 7, 12, 24), 4: (4, 7, 12, 24), 8: (4, 8, 14, 28)}
+"""Likewise its channels, in eighths of what every position would get in equal shares."""
 GROUP_CELLS = 64
 MAP_POWER = 2.5
 """Against a mean of 1. Nearly every map then arrives at an SNR of 0 dB."""
@@ -40,30 +40,25 @@ class Allocation:
 
     def __init__(self, channels: int, rows: int, columns: int, kept: int) -> None:
         self._shape = channels, rows, columns
-        self._levels = np.minimum(kept * LEVELS // 8, channels)
-        dealt = _dealt(rows, columns)
+        self._levels = np.minimum(kept * np.array(LEVELS[channels // kept]) // 8, channels)
+        dealt = _dealt(rows, columns, CELLS[channels // kept])
         self._cells = len(dealt[0])
         self._code = ConvolutionalCode(_GENERATORS, 2 * self._cells + _CHECK_BITS)
         count, self._map_symbols = kept // 2 * rows * columns, len(dealt) * self._code.symbols
-        self.energy = count - MAP_POWER * self._map_symbols
+        self._energy = count - MAP_POWER * self._map_symbols
         """What the maps leave for the picture, when the symbols have a mean power of 1."""
-        so_far = np.cumsum([0, *(np.count_nonzero(cells >= 0) for cells in dealt)], dtype=np.int64)
+        so_far = np.cumsum([0, *(dealt >= 0).sum((1, 2))], dtype=np.int64)
         self._ends = so_far * 2 * (count - self._map_symbols) // (rows * columns)
         self._groups = [
             _Group(cells[cells >= 0], (cells >= 0).sum(1), room)
             for cells, room in zip(dealt, np.diff(self._ends).tolist())
         ]
 
-    def mask(self, grid: np.ndarray) -> np.ndarray:
-        """Which values of this grid are sent."""
-        ones = (np.ones(group.room, np.float32) for group in self._groups)
-        return self._placed([levels for levels, _ in self._chosen(grid)], ones) > 0
-
     def pack(self, grid: np.ndarray) -> np.ndarray:
         """complex64 symbols of mean power 1: the maps, then the values in pairs."""
         levels, parts = zip(*self._chosen(grid))
         values = np.concatenate(parts)
-        values *= (self.energy / (float(np.square(values).sum()) or 1)) ** 0.5
+        values *= (self._energy / (float(np.square(values).sum()) or 1)) ** 0.5
         maps = [self._code.encode(_message(each)) * np.float32(MAP_POWER**0.5) for each in levels]
         return np.concatenate([*maps, values.view(np.complex64)])
 
@@ -117,18 +112,18 @@ def allocation_of(channels: int, rows: int, columns: int, kept: int) -> Optional
     return Allocation(channels, rows, columns, kept)
 
 
-def _dealt(rows: int, columns: int) -> np.ndarray:
+def _dealt(rows: int, columns: int, side: int) -> np.ndarray:
     """[group, cell, position] of places in a flattened channel, and -1 where there is none.
 
     Every group has cells from all over the picture, so each has its share of the detail.
     """
-    down, across = -(-rows // CELL), -(-columns // CELL)
-    places = np.full((down * CELL, across * CELL), -1)
+    down, across = -(-rows // side), -(-columns // side)
+    places = np.full((down * side, across * side), -1)
     places[:rows, :columns] = np.arange(rows * columns).reshape(rows, columns)
-    cells = places.reshape(down, CELL, across, CELL).swapaxes(1, 2).reshape(-1, CELL**2)
+    cells = places.reshape(down, side, across, side).swapaxes(1, 2).reshape(-1, side**2)
     cells, groups = np.random.RandomState(0).permutation(cells), -(-len(cells) // GROUP_CELLS)
-    cells = np.concatenate([cells, np.full((-len(cells) % groups, CELL**2), -1)])
-    return cells.reshape(-1, groups, CELL**2).swapaxes(0, 1)
+    cells = np.concatenate([cells, np.full((-len(cells) % groups, side**2), -1)])
+    return cells.reshape(-1, groups, side**2).swapaxes(0, 1)
 
 
 def _message(levels: np.ndarray) -> int:

@@ -15,7 +15,7 @@ from ..common.closing import Closing
 from ..common.errors import EdgesrError
 from ..common.limits import check_count
 from ..common.sizes import Size, size_of
-from .allocation import Allocation, allocation_of
+from .packing import energy_of, level_of, pack, unpack
 from .ratios import Ratio, halvings_for, ratios_of
 from .tiling import Span, TilePlanner, crop, infer_tiled
 
@@ -63,22 +63,16 @@ class Codec(Closing):
         size, stride = size_of(bgr), self.bundle.stride
         check_count(self.count(size), "{}x{}".format(*size))
         kept = self._channels >> halvings_for(self.bundle, ratio)
-        (rows, columns), allocation = self._planner.plan(size), self._allocation(size, kept)
-        made = self._channels if allocation else kept
+        rows, columns = self._planner.plan(size)
 
         def strip(row: Span) -> np.ndarray:
-            tiles = (self._encode(crop(bgr, row, column, stride))[:made] for column in columns)
+            tiles = (self._encode(crop(bgr, row, column, stride)) for column in columns)
             return _stitch(tiles, columns, 2, match=not self.bundle.pilot)
 
         grid = _stitch(map(strip, rows), rows, 1, match=not self.bundle.pilot)
         if self.bundle.pilot:
             grid[self._pilot] += 1 - grid[self._pilot].mean()  # cropping and joining have moved it
-        if allocation:
-            return allocation.pack(grid)
-        symbols = np.empty((kept // 2, *grid.shape[1:]), np.complex64)
-        symbols.real, symbols.imag = grid[0::2], grid[1::2]
-        symbols /= math.sqrt(2 * _energy(grid) / grid.size) or 1
-        return symbols.ravel()
+        return pack(grid, kept, self.bundle.adaptive)
 
     def decode(self, symbols: np.ndarray, size: Size) -> np.ndarray:
         """Noisy symbols, erased ones as 0, to a uint8 BGR picture of this (width, height).
@@ -91,9 +85,10 @@ class Codec(Closing):
                 f"{self.bundle.name} needs {' or '.join(map('{:,}'.format, counts))} symbols for "
                 f"{size[0]}x{size[1]}, not an array of shape {symbols.shape}."
             )
-        grid = self._grid(symbols, size)
+        columns, rows = self._cells(size)
+        grid = unpack(symbols, (self._channels, rows, columns), self.bundle.adaptive)
         (down, across), stride = self._planner.plan(size), self.bundle.stride
-        cells, level = grid.transpose(1, 2, 0), _level(grid[self._pilot])
+        cells, level = grid.transpose(1, 2, 0), level_of(grid[self._pilot])
         if len(down) == len(across) == 1:  # saves two transposing copies
             picture = self._decode(cells, level)
         else:
@@ -101,21 +96,6 @@ class Codec(Closing):
                 lambda *tile: self._decode(crop(cells, *tile), level), down, across, stride
             )
         return np.ascontiguousarray(picture[: size[1], : size[0]])
-
-    def _grid(self, symbols: np.ndarray, size: Size) -> np.ndarray:
-        """float32 [channel, row, column]. What was not sent is 0, as if it were erased."""
-        columns, rows = self._cells(size)
-        allocation = self._allocation(size, 2 * len(symbols) // (rows * columns))
-        if allocation:
-            return allocation.unpack(symbols)
-        grid = np.zeros((self._channels, rows, columns), np.float32)
-        sent = symbols.reshape(-1, rows, columns)
-        grid[0::2][: len(sent)], grid[1::2][: len(sent)] = sent.real, sent.imag
-        return grid
-
-    def _allocation(self, size: Size, kept: int) -> Optional[Allocation]:
-        columns, rows = self._cells(size)
-        return allocation_of(self._channels, rows, columns, kept) if self.bundle.adaptive else None
 
     def _cells(self, size: Size) -> Size:
         return -(-size[0] // self.bundle.stride), -(-size[1] // self.bundle.stride)
@@ -140,7 +120,7 @@ class Codec(Closing):
             if (across, down) != (columns, rows):
                 grid = np.pad(grid, ((0, 0), (0, down - rows), (0, across - columns)), "symmetric")
         # The decoder would take a tile's own mean for the pilot, and give each another contrast.
-        shift = level - _level(grid[self._pilot])
+        shift = level - level_of(grid[self._pilot])
         if self.bundle.pilot and shift:
             grid = grid.copy()
             grid[self._pilot] += shift * (grid[self._pilot] != 0)
@@ -167,16 +147,6 @@ def _extend(tile: np.ndarray, axis: int, length: int, stride: int) -> np.ndarray
     return padded.swapaxes(0, axis)
 
 
-def _level(channel: np.ndarray) -> float:
-    """The mean of what was not erased."""
-    return float(channel.sum()) / max(int(np.count_nonzero(channel)), 1)
-
-
-def _energy(values: np.ndarray) -> float:
-    # Not a dot product, which would leave BLAS threads spinning beside the network.
-    return float(np.einsum("ijk,ijk->i", values, values).sum())
-
-
 def _stitch(pieces: Iterator[np.ndarray], spans: List[Span], axis: int, match: bool) -> np.ndarray:
     """Join tiles of symbols. With `match`, their overlap tells how to bring them to one scale."""
     first = next(pieces)
@@ -187,8 +157,8 @@ def _stitch(pieces: Iterator[np.ndarray], spans: List[Span], axis: int, match: b
     lines[: len(first)] = first
     for span, tile in zip(spans[1:], pieces):
         piece, shared = tile.swapaxes(0, axis), max(span.fade_stop - span.fade_start, 1)
-        old = _energy(lines[span.fade_start :][:shared])
-        new = _energy(piece[span.fade_start - span.start :][:shared])
+        old = energy_of(lines[span.fade_start :][:shared])
+        new = energy_of(piece[span.fade_start - span.start :][:shared])
         cut = span.fade_start + shared // 2
         lines[cut : span.stop] = piece[cut - span.start :] * (
             math.sqrt(old / new) if match and new else 1

@@ -13,6 +13,7 @@ from edgesr.networks.cbjscc.config import CBJSCCConfig
 from edgesr.networks.model_file import Model, save_model
 from edgesr.networks.widths import build_network
 from edgesr.runtime.inference.allocation import allocation_of
+from edgesr.runtime.inference.packing import pack, unpack
 from edgesr.tasks import codec as codec_task
 
 STAGES = [{"width": 32, "down": [32]}]
@@ -41,23 +42,36 @@ def opened(network, path):
 @pytest.mark.parametrize("shape", [(8, 8), (23, 40), (1, 200), (97, 2), (64, 96)])
 def test_every_symbol_is_used_and_comes_back_in_its_place(shape, kept):
     grid, allocation = uneven(*shape), allocation_of(64, *shape, kept)
-    symbols, mask = allocation.pack(grid), allocation.mask(grid)
+    symbols = allocation.pack(grid)
+    heard = allocation.unpack(symbols)
     assert len(symbols) == kept // 2 * grid[0].size and symbols.view(np.float32).all()
     assert np.mean(np.abs(symbols) ** 2) == pytest.approx(1, abs=1e-4)
-    gain = (allocation.energy / np.square(grid[mask]).sum()) ** 0.5
-    np.testing.assert_allclose(allocation.unpack(symbols), gain * grid * mask, atol=1e-4)
-    assert mask[: kept // 2].all()
+    np.testing.assert_allclose(
+        heard / heard[3].std(), grid * (heard != 0) / grid[3].std(), atol=1e-4
+    )
+    assert heard[: kept // 2].all()
+
+
+def test_a_mean_that_6400_positions_repeat_is_sent_with_a_tenth_of_its_power():
+    grid = np.full((64, 80, 80), 1e-6, np.float32)
+    grid[0], grid[4] = 1, 1
+    symbols = pack(grid.copy(), 64, adaptive=True)
+    np.testing.assert_allclose(unpack(symbols, grid.shape, True) / symbols.real.max(), grid, 1e-4)
+    values = np.unique(symbols.real)
+    assert values[-2] ** 2 / values[-1] ** 2 == pytest.approx(0.1, rel=0.01)
 
 
 def test_the_part_with_the_power_gets_the_channels():
-    channels = allocation_of(64, 48, 48, 16).mask(uneven(48, 48)).sum(0)
+    allocation = allocation_of(64, 48, 48, 16)
+    channels = np.count_nonzero(allocation.unpack(allocation.pack(uneven(48, 48))), 0)
     assert channels[:, :12].mean() > 35 and channels[:, 12:].mean() < 9
 
 
 def test_maps_arrive_at_0_db():
     grid, allocation = uneven(135, 240), allocation_of(64, 135, 240, 8)
-    heard = allocation.unpack(damage_samples(allocation.pack(grid), SymbolLink(snr_db=0), 0))
-    assert ((heard != 0) == allocation.mask(grid)).all(0).mean() > 0.97
+    symbols = allocation.pack(grid)
+    heard = allocation.unpack(damage_samples(symbols, SymbolLink(snr_db=0), 0))
+    assert ((heard != 0) == (allocation.unpack(symbols) != 0)).all(0).mean() > 0.97
 
 
 @pytest.mark.parametrize("noise", [0, 1])
@@ -74,7 +88,7 @@ def test_a_lost_map_costs_only_its_own_group_the_higher_levels(noise):
 
 
 @pytest.mark.parametrize("size", [(200, 136), (40, 24)])
-@pytest.mark.parametrize("halvings", [1, 2, 3])
+@pytest.mark.parametrize("halvings", [0, 1, 2, 3])
 @torch.no_grad()
 def test_training_hears_what_the_link_delivers(network, photos, tmp_path, size, halvings):
     photo = cv2.resize(cv2.imread(str(photos / "coffee.png")), size)
