@@ -15,7 +15,7 @@ from ..common.convolutional import ConvolutionalCode
 
 CELLS = {2: 3, 4: 3, 8: 4}
 """A cell's side in positions, when a half, a quarter or an eighth of the symbols is sent."""
-LEVELS = {2: (4, 7, 12, 24), 4: (4, 7, 12, 24), 8: (4, 8, 14, 28)}
+LEVELS = {2: (3, 6, 10, 16), 4: (4, 7, 12, 24), 8: (4, 8, 14, 28)}
 """Likewise its channels, in eighths of what every position would get in equal shares."""
 GROUP_CELLS = 64
 MAP_POWER = 2.5
@@ -40,7 +40,7 @@ class Allocation:
 
     def __init__(self, channels: int, rows: int, columns: int, kept: int) -> None:
         self._shape = channels, rows, columns
-        self._levels = np.minimum(kept * np.array(LEVELS[channels // kept]) // 8, channels)
+        self._levels = kept * np.array(LEVELS[channels // kept]) // 8
         dealt = _dealt(rows, columns, CELLS[channels // kept])
         self._cells = len(dealt[0])
         self._code = ConvolutionalCode(_GENERATORS, 2 * self._cells + _CHECK_BITS)
