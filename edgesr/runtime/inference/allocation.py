@@ -15,8 +15,8 @@ from ..common.convolutional import ConvolutionalCode
 
 CELLS = {2: 3, 4: 3, 8: 4}
 """A cell's side in positions, when a half, a quarter or an eighth of the symbols is sent."""
-LEVELS = {2: (3, 6, 10, 16), 4: (4, 7, 12, 24), 8: (4, 8, 14, 28)}
-"""Likewise its channels, in eighths of what every position would get in equal shares."""
+LEVELS = {2: (12, 24, 40, 64), 4: (5, 13, 24, 40), 8: (4, 8, 14, 28)}
+"""Likewise the channels that it may send, in 64ths of the codec's."""
 GROUP_CELLS = 64
 MAP_POWER = 2.5
 """Against a mean of 1. Nearly every map then arrives at an SNR of 0 dB."""
@@ -40,7 +40,7 @@ class Allocation:
 
     def __init__(self, channels: int, rows: int, columns: int, kept: int) -> None:
         self._shape = channels, rows, columns
-        self._levels = kept * np.array(LEVELS[channels // kept]) // 8
+        self._levels = channels * np.array(LEVELS[channels // kept]) // 64
         dealt = _dealt(rows, columns, CELLS[channels // kept])
         self._cells = len(dealt[0])
         self._code = ConvolutionalCode(_GENERATORS, 2 * self._cells + _CHECK_BITS)

@@ -38,9 +38,9 @@ def test_the_stored_version_3_bundle_spends_its_symbols_on_the_detail():
     picture = flat(128, (36, 36))
     picture[12:24, :12] = noise_picture((12, 12))
     with Codec(read_bundle(Path(__file__).parents[2] / "data" / "bundle-v3"), "cpu") as codec:
-        # Its channels are pixels, and equal shares would send a third: a correlation of 0.58.
-        decoded = codec.decode(codec.encode(picture, codec.ratios[2]), (36, 36))
-    assert np.corrcoef(decoded.ravel(), picture.ravel())[0, 1] > 0.9
+        # Its channels are pixels, and equal shares would send two thirds: a correlation of 0.82.
+        decoded = codec.decode(codec.encode(picture, codec.ratios[1]), (36, 36))
+    assert np.corrcoef(decoded.ravel(), picture.ravel())[0, 1] > 0.99
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_every_symbol_is_used_and_comes_back_in_its_place(shape, kept):
     np.testing.assert_allclose(
         heard / heard[3].std(), grid * (heard != 0) / grid[3].std(), atol=1e-4
     )
-    assert heard[: {8: 4, 16: 8, 32: 12}[kept]].all()
+    assert heard[: {8: 4, 16: 5, 32: 12}[kept]].all()
 
 
 def test_a_mean_that_6400_positions_repeat_is_sent_with_a_tenth_of_its_power():
@@ -81,8 +81,8 @@ def test_a_lost_map_costs_only_its_own_group_the_higher_levels(noise):
     whole = allocation.unpack(symbols)
     symbols[142:284] = noise * np.random.default_rng(0).normal(size=284).view(np.complex128)
     heard = allocation.unpack(symbols)
-    assert np.array_equal(heard[:8], whole[:8]) and not heard[heard != whole].any()
-    assert np.count_nonzero(heard[8:]) / np.count_nonzero(whole[8:]) == pytest.approx(
+    assert np.array_equal(heard[:5], whole[:5]) and not heard[heard != whole].any()
+    assert np.count_nonzero(heard[5:]) / np.count_nonzero(whole[5:]) == pytest.approx(
         0.75, abs=0.01
     )
 
