@@ -80,11 +80,11 @@ def test_an_edge_model_loses_under_0_05_db_in_torchs_fp16(name, device):
     in_fp16(half.to(device))
 
     def error(network, inputs, place):
-        task = task_of(network)
+        task, output = task_of(network), None
         for graph in task.graphs().values():
+            inputs = inputs if output is None else [task.channel(output)]
             output = graph.module(*(x.to(*place) for x in inputs))
             output = (output[0] if isinstance(output, tuple) else output).float().cpu()
-            inputs = [task.channel(output)]
         return (output.clamp(0, 1) - target).square().mean()
 
     for named in task_of(full).check_inputs([target] * 3):
