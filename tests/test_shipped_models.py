@@ -154,6 +154,15 @@ def test_cbjscc_nano_puts_what_matters_first(photo):
     assert scores[-1] > psnr_db(earlier.decode(heard, (512, 512)), photo) - 0.3
 
 
+@pytest.mark.parametrize("ratio", ["1/48", "1/24", "1/12"])
+def test_cbjscc_nano_gains_by_spending_its_symbols_on_the_detail(photo, ratio):
+    scores = []
+    for codec in map(edgesr.load_codec, ["cbjscc-nano-8cfe", "cbjscc-nano"]):
+        heard = damage_samples(codec.encode(photo, ratio), SymbolLink(snr_db=10), 0)
+        scores.append(psnr_db(codec.decode(heard, (512, 512)), photo))
+    assert scores[1] > scores[0] + 0.5
+
+
 def test_a_small_engine_in_tiles_sends_almost_as_well_as_the_whole_encoder(photo):
     photo = photo.copy()
     photo[-1] = 0  # a thin border, as scans have
