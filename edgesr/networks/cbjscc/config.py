@@ -26,6 +26,4 @@ class CBJSCCConfig(NetworkConfig):
             raise ValueError("give either width (the paper's layout) or stages (the edge one)")
         if self.ordered and not self.stages:
             raise ValueError("ordered is for the edge layout, which has stages")
-        if self.adaptive and not (self.ordered and self.ratio_96ths >= 16):
-            raise ValueError("adaptive needs ordered, and a ratio_96ths of at least 16")
         return self

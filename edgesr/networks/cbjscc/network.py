@@ -65,7 +65,9 @@ class CBJSCC(CodecNetwork):
         self.stride = BLOCK if config.stages else 4
         self.symbol_channels = config.ratio_96ths * self.stride**2 // 16
         self.pilot = bool(config.stages)
-        self.ordered, self.adaptive = config.ordered, config.adaptive
+        self.ordered = config.ordered
+        # With fewer channels, the lowest ratio's plainest cells could not hold means and pilot.
+        self.adaptive = config.adaptive and config.ordered and config.ratio_96ths >= 16
         self.encoder: PaperEncoder | EdgeEncoder
         self.decoder: PaperDecoder | EdgeDecoder
         if config.stages:
@@ -101,11 +103,12 @@ class CBJSCC(CodecNetwork):
             return None
         result = build_network(config, widths_of(self))
         result.load_state_dict(self.state_dict())
+        assert isinstance(result, CBJSCC)
         encoder, decoder = result.encoder, result.decoder
         assert isinstance(encoder, EdgeEncoder) and isinstance(decoder, EdgeDecoder)
         assert isinstance(self.decoder, EdgeDecoder)
         decoder.expect_pilot(self.decoder.pilot, -PILOT)
         for half in encoder, decoder:
-            half.reorder(channel_order(self.adaptive).argsort()[channel_order(config.adaptive)])
+            half.reorder(channel_order(self.adaptive).argsort()[channel_order(result.adaptive)])
         decoder.expect_pilot(decoder.pilot, PILOT)
         return result
