@@ -14,7 +14,7 @@ from edgesr.export.folders import staged_bundle
 from edgesr.export.frames import Chain
 from edgesr.export.graphs import OnnxGraph, fix_sizes, save_graph
 from edgesr.export.half import sensitive_nodes
-from edgesr.export.int8 import calibration_photos, quantise
+from edgesr.export.int8.search import calibration_photos, quantise
 from edgesr.export.rules import broken_rules
 from edgesr.export.tracing import own_size, trace
 from edgesr.export.zipapp import add_runtime

@@ -14,7 +14,7 @@ from edgesr import EdgesrError
 from edgesr.export import bundle as exporter
 from edgesr.export.graphs import OnnxGraph, cost_of, count_weights, fix_sizes
 from edgesr.export.half import HalfRunner, sensitive_nodes, to_mixed_precision
-from edgesr.export.quantise import for_cpus, for_tensorrt
+from edgesr.export.int8.tensorrt import for_tensorrt
 from edgesr.export.ranges import Range
 from edgesr.export.rules import broken_rules
 from edgesr.networks.model_file import load_model
@@ -153,10 +153,15 @@ def test_a_layer_that_overflows_stays_fp32(casr_file, tmp_path):
 
 
 def test_quantised_files_are_counted_like_their_float_original():
-    model = graph("y = Conv(x, w)")
-    ranges = dict.fromkeys("xy", Range(0, 1))
-    for form in (for_cpus, for_tensorrt):
-        quantised = onnx.shape_inference.infer_shapes(form(model, ["n0"], ranges))
+    pairs = for_tensorrt(graph("y = Conv(x, w)"), ["n0"], {"x": Range(0, 1)})
+    fused = graph(
+        """a = QuantizeLinear(x, s, z)
+        b = QLinearConv(a, s, z, k, s, z, s, z)
+        y = DequantizeLinear(b, s, z)""",
+        weights=", uint8[1,1,1,1] k = {2}, float s = {1}, uint8 z = {0}",
+    )
+    del fused.graph.initializer[0]
+    for quantised in (onnx.shape_inference.infer_shapes(pairs), fused):
         assert (count_weights(quantised), cost_of(quantised).macs) == (1, 16)
 
 

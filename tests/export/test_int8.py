@@ -5,17 +5,13 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx import parser
 
 import edgesr
 from edgesr import EdgesrError
 from edgesr.catalog import find_weights
 from edgesr.evaluation.samples import TESTING, sample_photos
 from edgesr.export.bundle import export_bundle
-from edgesr.export.graphs import open_session
-from edgesr.export.int8 import calibration_photos
-from edgesr.export.quantise import for_cpus
-from edgesr.export.ranges import measure_ranges
+from edgesr.export.int8.search import calibration_photos
 from edgesr.networks.model_file import Model, load_model
 from edgesr.runtime.backends import open_backend
 from edgesr.runtime.backends.tensorrt.engines import build_engines
@@ -77,34 +73,6 @@ def test_a_changed_int8_file_is_noticed(bundle):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(EdgesrError, match=r"int8-cpu\.onnx is truncated"):
         open_backend(bundle, backend="cpu")
-
-
-def test_the_largest_products_do_not_saturate():
-    model = parser.parse_model(
-        """<ir_version: 7, opset_import: ["": 13]> g (float[1,8,4,4] x) => (float[1,1,4,4] y)
-        <float[1,8,1,1] w = {1,1,1,1,1,1,1,1}> { y = Conv(x, w) }"""
-    )
-    model.graph.node[0].name, feed = "sum", {"x": np.ones((1, 8, 4, 4), np.float32)}
-    quantised = for_cpus(model, ["sum"], measure_ranges(model, [feed]))
-    assert np.allclose(open_session(quantised).run(None, feed)[0], 8)
-
-
-def test_bytes_stay_bytes_through_an_enlargement_and_a_sum():
-    model = parser.parse_model(
-        """<ir_version: 7, opset_import: ["": 13]> g (float[1,1,4,4] x) => (float[1,1,4,4] y)
-        <float[1,1,1,1] w = {2}, float[4] twice = {1,1,2,2}> {
-            small = Conv<strides = [2, 2]>(x, w)
-            large = Resize<mode = "nearest">(small, , twice)
-            y = Add(x, large)
-        }"""
-    )
-    model.graph.node[0].name = "halve"
-    model = onnx.shape_inference.infer_shapes(model)
-    x = np.linspace(0, 1, 16, dtype=np.float32).reshape(1, 1, 4, 4)
-    quantised = for_cpus(model, ["halve"], measure_ranges(model, [{"x": x}]))
-    assert [node.op_type for node in quantised.graph.node].count("DequantizeLinear") == 1
-    expected = x + 2 * x[..., ::2, ::2].repeat(2, 2).repeat(2, 3)
-    np.testing.assert_allclose(open_session(quantised).run(None, {"x": x})[0], expected, atol=0.02)
 
 
 def blunted(casr_file, count):

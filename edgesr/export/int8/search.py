@@ -16,7 +16,8 @@ from tqdm import tqdm
 from edgesr.evaluation.samples import TESTING, TRAINING, sample_photos
 from edgesr.export.frames import GOOD_PICTURE_DB, Chain, Frame, cost_db, flat_frames, photo_frames
 from edgesr.export.graphs import macs_of, shapes_of
-from edgesr.export.quantise import for_cpus, for_tensorrt
+from edgesr.export.int8.cpu import for_cpus
+from edgesr.export.int8.tensorrt import for_tensorrt
 from edgesr.export.ranges import measure_ranges
 from edgesr.runtime.bundle import CPU_INT8
 from edgesr.runtime.common.errors import EdgesrError
